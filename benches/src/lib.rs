@@ -1,0 +1,1 @@
+//! The performance suite and the fault experiments.

@@ -1,0 +1,1 @@
+//! Async write batching and coalescing with bounded memory and no silent loss, on any runtime.

@@ -1,0 +1,22 @@
+//! What core shares with its sibling crates. It is not public API, and changes in any release.
+
+#![allow(missing_docs, missing_debug_implementations)]
+
+mod arena;
+mod host;
+mod latch;
+mod line;
+pub mod sync;
+mod throttle;
+mod timer;
+mod unwind;
+mod wakeups;
+
+pub use arena::{Arena, Id, List};
+pub use host::Host;
+pub use latch::{Latch, LatchWait};
+pub use line::{Line, Place};
+pub use throttle::Throttle;
+pub use timer::{Timer, deadline, is_forever};
+pub use unwind::{Panic, catch, contain};
+pub use wakeups::Wakeups;

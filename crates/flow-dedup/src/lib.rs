@@ -1,0 +1,1 @@
+//! Async single flight with a TTL cache: one load a key, on any runtime.

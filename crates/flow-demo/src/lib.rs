@@ -1,0 +1,1 @@
+//! Real programs on real databases, and the tests that span crates.

@@ -1,0 +1,1 @@
+//! An async concurrency limit with timeouts, retries and cancellation, on any runtime.

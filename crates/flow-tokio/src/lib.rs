@@ -1,0 +1,131 @@
+//! The clock, timers, spawning and signals of tokio, for the flow crates.
+//!
+//! Do not depend on this crate: turn on the `tokio` feature of `flow-pool`, `flow-dedup`,
+//! `flow-batch` or `flow-core`, which re-export [`Tokio`] and implement `Runtime` for it.
+
+#![forbid(unsafe_code)]
+
+use std::io;
+use std::time::Instant;
+
+use futures_lite::stream::{self, Stream};
+use tokio::runtime::{Handle, RuntimeFlavor};
+
+/// A tokio runtime. It needs its time driver, and its I/O driver for signals; `#[tokio::main]`
+/// enables both.
+///
+/// ```
+/// use flow_tokio::Tokio;
+///
+/// let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+/// let from_outside = Tokio::from(runtime.handle().clone());
+/// let from_inside = runtime.block_on(async { Tokio::current() });
+/// # std::io::Result::Ok(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Tokio {
+    handle: Handle,
+    /// Prefer the calling thread's runtime, and use `handle` only where there is none.
+    follows_caller: bool,
+    /// Only a current-thread runtime can pause its clock.
+    pausable: bool,
+}
+
+impl Tokio {
+    /// The runtime that surrounds the caller.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime. [`Tokio::try_current`] does not.
+    #[track_caller]
+    pub fn current() -> Self {
+        Handle::current().into()
+    }
+
+    /// The runtime that surrounds the caller, if there is one.
+    pub fn try_current() -> Option<Self> {
+        Handle::try_current().ok().map(Self::from)
+    }
+}
+
+#[doc(hidden)]
+impl Tokio {
+    pub fn following_caller(self) -> Self {
+        Self { follows_caller: true, ..self }
+    }
+
+    #[inline]
+    pub fn now(&self) -> Instant {
+        let on_this_thread = || tokio::time::Instant::now().into_std();
+        match (self.pausable, self.follows_caller) {
+            (true, _) => self.entered(on_this_thread),
+            (false, true) => on_this_thread(),
+            (false, false) => Instant::now(),
+        }
+    }
+
+    pub fn sleep_until(&self, deadline: Instant) -> tokio::time::Sleep {
+        self.entered(|| tokio::time::sleep_until(deadline.into()))
+    }
+
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        if self.uses_callers_runtime() {
+            tokio::spawn(task);
+        } else {
+            self.handle.spawn(task);
+        }
+    }
+
+    #[cfg(unix)]
+    pub fn interrupts(&self) -> io::Result<impl Stream<Item = ()> + Send + use<>> {
+        self.listen(tokio::signal::unix::SignalKind::interrupt())
+    }
+
+    #[cfg(unix)]
+    pub fn terminations(&self) -> io::Result<impl Stream<Item = ()> + Send + use<>> {
+        self.listen(tokio::signal::unix::SignalKind::terminate())
+    }
+
+    #[cfg(windows)]
+    pub fn interrupts(&self) -> io::Result<impl Stream<Item = ()> + Send + use<>> {
+        let mut signal = self.entered(tokio::signal::windows::ctrl_c)?;
+        Ok(stream::poll_fn(move |cx| signal.poll_recv(cx)))
+    }
+
+    #[cfg(windows)]
+    pub fn terminations(&self) -> io::Result<impl Stream<Item = ()> + Send + use<>> {
+        let mut signal = self.entered(tokio::signal::windows::ctrl_shutdown)?;
+        Ok(stream::poll_fn(move |cx| signal.poll_recv(cx)))
+    }
+
+    #[cfg(unix)]
+    fn listen(
+        &self,
+        kind: tokio::signal::unix::SignalKind,
+    ) -> io::Result<impl Stream<Item = ()> + Send + use<>> {
+        let mut signal = self.entered(|| tokio::signal::unix::signal(kind))?;
+        Ok(stream::poll_fn(move |cx| signal.poll_recv(cx)))
+    }
+
+    #[inline]
+    fn uses_callers_runtime(&self) -> bool {
+        // `try_id` reads a thread-local, whereas `try_current` also writes a shared count.
+        self.follows_caller && (tokio::task::try_id().is_some() || Handle::try_current().is_ok())
+    }
+
+    #[inline]
+    fn entered<T>(&self, action: impl FnOnce() -> T) -> T {
+        if self.uses_callers_runtime() {
+            return action();
+        }
+        let _entered = self.handle.enter();
+        action()
+    }
+}
+
+impl From<Handle> for Tokio {
+    fn from(handle: Handle) -> Self {
+        let pausable = handle.runtime_flavor() == RuntimeFlavor::CurrentThread;
+        Self { handle, follows_caller: false, pausable }
+    }
+}
