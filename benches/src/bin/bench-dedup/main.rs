@@ -1,0 +1,9 @@
+//! The `dedup` group. `flow_harness` says how to add a row, and how to run one alone.
+
+use flow_harness::Suite;
+
+fn main() -> anyhow::Result<()> {
+    flow_harness::main(&[("dedup", rows)])
+}
+
+fn rows(_suite: &mut Suite) {}

@@ -1,1 +1,0 @@
-//! The performance suite and the fault experiments.

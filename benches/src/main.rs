@@ -1,0 +1,35 @@
+//! `cargo xtask bench`: builds and runs the program of each group, and prints one table.
+//!
+//! The groups are programs of their own so that each has the allocator and the heap to itself,
+//! and so that tuning one rebuilds no other. `flow_harness` says how to add a row.
+
+mod groups;
+
+use anyhow::Result;
+use clap::Parser;
+use flow_harness::{Options, summary, table};
+
+use crate::groups::Group;
+
+/// Measures flow beside its peers, and puts it through faults.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench")]
+struct Args {
+    /// What to run; by default, every group that measures speed or size
+    groups: Vec<Group>,
+
+    #[command(flatten)]
+    options: Options,
+}
+
+fn main() -> Result<()> {
+    let Args { mut groups, options } = Args::parse();
+    if groups.is_empty() {
+        groups = Group::defaults(&options);
+    }
+    let figures = groups::run(&groups, &options)?;
+    if !options.list && !options.criterion {
+        println!("\n{}\n{}", table(&figures), summary(&figures, &options)?);
+    }
+    Ok(())
+}
