@@ -1,3 +1,5 @@
+mod large;
+
 use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut};
 

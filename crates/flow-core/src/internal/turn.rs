@@ -1,0 +1,26 @@
+//! Keeps a caller's loop over calls that are always ready from holding its thread for ever.
+
+use std::cell::Cell;
+
+/// A yield costs about as much as ten of the cheapest calls, so this keeps it to a few percent.
+const CALLS_A_TURN: u32 = 256;
+
+#[cfg(not(loom))]
+thread_local!(static CALLS: Cell<u32> = const { Cell::new(0) });
+#[cfg(loom)]
+loom::thread_local!(static CALLS: Cell<u32> = Cell::new(0));
+
+/// Counts a call, and says whether it should first yield to the executor.
+#[inline]
+pub fn is_over() -> bool {
+    CALLS.with(|calls| {
+        calls.set(calls.get().wrapping_add(1));
+        calls.get() % CALLS_A_TURN == 0
+    })
+}
+
+/// Notes that a call is about to wait, which gives the thread up anyway.
+#[inline]
+pub fn end() {
+    CALLS.with(|calls| calls.set(0));
+}
