@@ -1,0 +1,88 @@
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use flow_core::internal::Place;
+
+use crate::shared::Shared;
+
+/// What one run or call has of its pool: slots, and at most one place in the queue for another.
+/// Dropping it gives everything back, so it is declared after the tasks that use the slots.
+pub(crate) struct Claim {
+    pub pool: Arc<Shared>,
+    used: usize,
+    /// Slots whose tasks have ended, kept for the next tasks to save a trip to the gate.
+    spare: usize,
+    place: Option<Place>,
+    is_open_run: bool,
+}
+
+impl Claim {
+    #[inline]
+    pub fn new(pool: Arc<Shared>) -> Self {
+        Self { pool, used: 0, spare: 0, place: None, is_open_run: false }
+    }
+
+    /// Keeps the pool from counting as idle for as long as this lives.
+    #[inline]
+    pub fn open_run(&mut self) {
+        self.is_open_run = self.is_open_run || self.pool.runs.try_acquire();
+    }
+
+    /// Whether the limit could allow one more slot than those in use.
+    #[inline]
+    pub fn is_below_limit(&self) -> bool {
+        self.used < self.pool.limit
+    }
+
+    #[inline]
+    pub fn has_slot(&self) -> bool {
+        self.used > 0
+    }
+
+    /// Puts one more slot to use, after all who were waiting for one already.
+    #[inline]
+    pub fn poll_slot(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.spare > 0 && self.place.is_none() && !self.pool.slots.has_waiters() {
+            self.spare -= 1;
+        } else {
+            self.release_spare();
+            std::task::ready!(self.pool.slots.poll_acquire(&mut self.place, cx));
+        }
+        self.used += 1;
+        Poll::Ready(())
+    }
+
+    /// Makes a slot spare. [`release_spare`](Self::release_spare) must follow in the same poll.
+    #[inline]
+    pub fn end_use(&mut self) {
+        self.used -= 1;
+        self.spare += 1;
+    }
+
+    /// Forgets slots that someone else will release.
+    #[inline]
+    pub fn hand_over(&mut self, slots: usize) {
+        self.used -= slots;
+    }
+
+    #[inline]
+    pub fn release_spare(&mut self) {
+        self.pool.slots.release(std::mem::take(&mut self.spare));
+    }
+
+    #[inline]
+    pub fn leave_queue(&mut self) {
+        if let Some(place) = self.place.take() {
+            self.pool.slots.leave(place);
+        }
+    }
+}
+
+impl Drop for Claim {
+    #[inline]
+    fn drop(&mut self) {
+        self.leave_queue();
+        self.pool.slots.release(self.used + self.spare);
+        self.pool.runs.release(self.is_open_run.into());
+    }
+}

@@ -1,0 +1,66 @@
+//! Which pools' tasks this thread is in the middle of polling.
+
+use std::cell::{Cell, RefCell};
+
+use crate::shared::Shared;
+
+/// A pool's address, or one of the two values below.
+type PoolId = usize;
+const OUTSIDE_ALL: PoolId = 0;
+/// The innermost pool is polling its input, which is not one of its tasks.
+const IN_SOURCE: PoolId = 1;
+
+thread_local! {
+    static INNERMOST: Cell<PoolId> = const { Cell::new(OUTSIDE_ALL) };
+    /// Touched only when one pool runs inside another.
+    static OUTER: RefCell<Vec<PoolId>> = const { RefCell::new(Vec::new()) };
+}
+
+/// While it lives, code on this thread is part of one of the pool's tasks.
+pub(crate) struct Scope {
+    enclosing: PoolId,
+}
+
+impl Scope {
+    #[inline]
+    pub fn enter(pool: &Shared) -> Self {
+        let enclosing = INNERMOST.replace(id(pool));
+        if enclosing != OUTSIDE_ALL {
+            OUTER.with_borrow_mut(|outer| outer.push(enclosing));
+        }
+        Self { enclosing }
+    }
+}
+
+impl Drop for Scope {
+    #[inline]
+    fn drop(&mut self) {
+        INNERMOST.set(self.enclosing);
+        if self.enclosing != OUTSIDE_ALL {
+            OUTER.with_borrow_mut(Vec::pop);
+        }
+    }
+}
+
+/// Whether the caller is part of one of the pool's tasks, directly or through other pools.
+#[inline]
+pub(crate) fn is_inside(pool: &Shared) -> bool {
+    let innermost = INNERMOST.get();
+    innermost != OUTSIDE_ALL
+        && (innermost == id(pool) || OUTER.with_borrow(|outer| outer.contains(&id(pool))))
+}
+
+/// Polls a stream's input, which may use the same pool.
+#[inline]
+pub(crate) fn in_source<T>(poll: impl FnOnce() -> T) -> T {
+    let innermost = INNERMOST.replace(IN_SOURCE);
+    let polled = poll();
+    // After a panic, the surrounding `Scope` puts things right.
+    INNERMOST.set(innermost);
+    polled
+}
+
+#[inline]
+fn id(pool: &Shared) -> PoolId {
+    std::ptr::from_ref(pool).addr()
+}

@@ -1,0 +1,142 @@
+use std::collections::VecDeque;
+use std::fmt::{self, Debug};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use flow_core::Verdict;
+use futures_lite::Stream;
+
+use crate::engine::{Ends, Engine};
+use crate::lifecycle::{or_tear_down, yield_now};
+use crate::recipe::Arguments;
+use crate::retry_if::{Judge, RetryIf};
+use crate::shared::Shared;
+use crate::{Error, RetryAll, nesting};
+
+/// The stream of [`Pool::stream`](crate::Pool::stream), which shows its use.
+#[must_use = "streams do nothing unless polled"]
+pub struct RunStream<S, F, Item, Fut, T, E, R = RetryAll> {
+    /// `None` once no task is left to run.
+    state: Option<State<S, F, Item, Fut>>,
+    results: Results<T, E>,
+    /// See `Run::drive`.
+    drive: Drive<State<S, F, Item, Fut>, T, E>,
+    retry_if: RetryIf<R, E>,
+}
+
+type Results<T, E> = VecDeque<(usize, Result<T, Error<E>>)>;
+type Drive<S, T, E> = fn(&mut S, &mut Results<T, E>, Judge<'_, E>, &mut Context<'_>) -> Poll<()>;
+
+struct State<S, F, Item, Fut> {
+    engine: Engine<F, Item, Fut>,
+    source: Pin<Box<S>>,
+}
+
+// The tasks and the source are pinned on the heap, and nothing else is pinned at all.
+impl<S, F, Item, Fut> Unpin for State<S, F, Item, Fut> {}
+impl<S, F, Item, Fut, T, E, R> Unpin for RunStream<S, F, Item, Fut, T, E, R> {}
+
+impl<S, F, Item, Fut, T, E> RunStream<S, F, Item, Fut, T, E> {
+    pub(crate) fn new(pool: Arc<Shared>, source: S, function: F) -> Self
+    where
+        S: Stream<Item = Item>,
+        F: FnMut(Item) -> Fut,
+        Item: Clone,
+        Fut: Future<Output = Result<T, E>>,
+        E: Debug,
+    {
+        let engine = Engine::new(pool, function, source.size_hint().1);
+        Self {
+            state: Some(State { engine, source: Box::pin(source) }),
+            results: VecDeque::new(),
+            drive: |state, results, judge, cx| {
+                let ends = &mut AsTheyFinish { source: state.source.as_mut(), results };
+                let ended = state.engine.poll::<Arguments, _, T, E>(ends, judge, cx);
+                ended.map(|ended| ended.unwrap_or_else(|error| state.cut_short(&error, results)))
+            },
+            retry_if: RetryIf::unset(RetryAll),
+        }
+    }
+
+    /// Decides which errors are retried, as [`Run::retry_if`](crate::Run::retry_if) does.
+    pub fn retry_if<R, V>(self, judge: R) -> RunStream<S, F, Item, Fut, T, E, R>
+    where
+        R: FnMut(&E) -> V,
+        V: Into<Verdict>,
+    {
+        let Self { state, results, drive, .. } = self;
+        RunStream { state, results, drive, retry_if: RetryIf::new(judge) }
+    }
+}
+
+impl<S: Stream, F, Item, Fut> State<S, F, Item, Fut> {
+    /// Answers for every item that was taken, or else for the next, so that a stream that was
+    /// cut short never looks complete.
+    #[cold]
+    fn cut_short<T, E>(&self, why: &Error<E>, results: &mut Results<T, E>) {
+        let mut indexes = self.engine.unfinished();
+        if indexes.is_empty() && self.source.size_hint().1 != Some(0) {
+            indexes.extend(self.engine.next_index());
+        }
+        results.extend(indexes.into_iter().map(|index| match why {
+            Error::Nested => (index, Err(Error::Nested)),
+            _ => (index, Err(Error::Cancelled)),
+        }));
+    }
+}
+
+impl<S, F, Item, Fut, T, E, R> Stream for RunStream<S, F, Item, Fut, T, E, R> {
+    type Item = (usize, Result<T, Error<E>>);
+
+    #[inline]
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let Self { state, results, drive, retry_if } = self.get_mut();
+        let Some(alive) = state else { return Poll::Ready(results.pop_front()) };
+        if !alive.engine.may_go_on() {
+            return yield_now(cx);
+        }
+        let judge = &mut |error: &E| retry_if.judge(error);
+        let ended =
+            or_tear_down(Pin::new(state), |state| drive(state.get_mut(), results, judge, cx));
+        match state {
+            Some(_) if ended.is_ready() => *state = None,
+            Some(alive) if !results.is_empty() => alive.engine.give_way(),
+            _ => return Poll::Pending,
+        }
+        Poll::Ready(results.pop_front())
+    }
+}
+
+impl<S, F, Item, Fut, T, E, R> Debug for RunStream<S, F, Item, Fut, T, E, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RunStream").finish_non_exhaustive()
+    }
+}
+
+/// Reads a stream, and queues every result for the consumer.
+struct AsTheyFinish<'a, S, T, E> {
+    source: Pin<&'a mut S>,
+    results: &'a mut Results<T, E>,
+}
+
+impl<S: Stream, T, E> Ends<T, E> for AsTheyFinish<'_, S, T, E> {
+    type Input = S::Item;
+    const KEEPS_SLOTS: bool = true;
+
+    #[inline]
+    fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<Option<S::Item>> {
+        nesting::in_source(|| self.source.as_mut().poll_next(cx))
+    }
+
+    #[inline]
+    fn accept(&mut self, index: usize, result: Result<T, Error<E>>) -> Result<(), Error<E>> {
+        self.results.push_back((index, result));
+        Ok(())
+    }
+
+    #[inline]
+    fn has_output(&self) -> bool {
+        !self.results.is_empty()
+    }
+}
