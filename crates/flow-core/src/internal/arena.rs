@@ -158,6 +158,11 @@ impl<T> Arena<T> {
         std::iter::successors(list.front, |&id| self.next(id)).map(|id| &self[id])
     }
 
+    /// Makes room for `values` in all.
+    pub fn reserve(&mut self, values: usize) {
+        self.nodes.reserve(values.saturating_sub(self.nodes.len()));
+    }
+
     /// Gives back the memory of a burst, if the arena is empty.
     pub fn trim(&mut self) {
         if self.is_empty() && self.nodes.capacity() * size_of::<Node<T>>() > KEPT_BYTES {

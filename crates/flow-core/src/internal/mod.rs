@@ -3,6 +3,7 @@
 #![allow(missing_docs, missing_debug_implementations)]
 
 mod arena;
+pub mod buffer;
 mod gate;
 mod host;
 mod latch;

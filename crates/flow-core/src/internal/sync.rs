@@ -2,7 +2,7 @@
 
 use std::sync::PoisonError;
 
-pub use crossbeam_utils::CachePadded;
+pub use crossbeam_utils::{Backoff, CachePadded};
 #[cfg(loom)]
 use loom::sync as imp;
 #[cfg(loom)]
@@ -17,13 +17,15 @@ pub use imp::{MutexGuard, atomic};
 /// A mutex that a panic does not poison. Its users keep their state valid wherever a user's
 /// code could panic under it.
 #[derive(Default)]
-pub struct Mutex<T>(imp::Mutex<T>);
+pub struct Mutex<T: ?Sized>(imp::Mutex<T>);
 
 impl<T> Mutex<T> {
     pub fn new(value: T) -> Self {
         Self(imp::Mutex::new(value))
     }
+}
 
+impl<T: ?Sized> Mutex<T> {
     #[inline]
     pub fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
