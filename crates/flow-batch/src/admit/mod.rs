@@ -1,0 +1,123 @@
+//! How an item gets in: [`Producer`] is the caller's side, and a [`Door`] the store's.
+
+mod plain;
+mod producer;
+mod rows;
+
+use std::sync::Arc;
+use std::task::{Poll, Waker, ready};
+
+use flow_core::internal::sync::atomic::Ordering::Relaxed;
+use flow_core::internal::{Place, Wakeups};
+
+pub(crate) use self::plain::PlainDoor;
+pub(crate) use self::producer::{Entrance, Producer};
+pub(crate) use self::rows::{Absorb, RowsDoor};
+use crate::callbacks::{Fault, Value};
+use crate::error::Refusal;
+use crate::receipt::{Claim, Receipt};
+use crate::shared::{Locked, Shared};
+use crate::state::{Demand, Load, Phase, State};
+use crate::store::Store;
+
+/// Admits items under the lock.
+pub(crate) trait Door<T, R, E>: Send + Sync {
+    /// Takes the offer's item, unless the answer is pending or a refusal.
+    fn admit(&self, shared: &Arc<Shared<T, R, E>>, offer: Offer<'_, T>) -> Answer<R, E>;
+}
+
+/// There is a receipt if one was wanted.
+pub(crate) type Answer<R, E> = Poll<Result<Option<Receipt<R, E>>, Refusal>>;
+
+pub(crate) struct Offer<'a, T> {
+    item: &'a mut Option<T>,
+    wants_receipt: bool,
+    /// Its place in the line for room, once it has had to wait.
+    place: &'a mut Option<Place>,
+    /// `None` for a producer that cannot wait.
+    waker: Option<&'a Waker>,
+}
+
+/// Whether an offer may take room while others wait for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Standing {
+    Newcomer,
+    Served,
+}
+
+impl<T: Value> Offer<'_, T> {
+    /// Pending while the offer is still in line.
+    #[inline]
+    fn check_in<S: Store>(
+        &mut self,
+        state: &mut State<S>,
+        wakeups: &mut Wakeups,
+    ) -> Poll<Result<Standing, Refusal>> {
+        let mut standing = Standing::Newcomer;
+        if let (Some(place), Some(waker)) = (&*self.place, self.waker) {
+            ready!(state.room.poll(place, waker, wakeups));
+        }
+        if let Some(place) = self.place.take() {
+            state.room.leave(place, wakeups);
+            standing = Standing::Served;
+        }
+        Poll::Ready(if state.phase == Phase::Open { Ok(standing) } else { Err(Refusal::Closed) })
+    }
+
+    fn wait_for_room<R, E, S: Store>(&mut self, state: &mut State<S>, load: Load) -> Answer<R, E> {
+        let Some(waker) = self.waker else { return Poll::Ready(Err(Refusal::Full)) };
+        *self.place = Some(state.room.join(Demand::reserve(load), waker));
+        state.ledger.backpressured += 1;
+        Poll::Pending
+    }
+
+    /// Sheds the offer's own item.
+    fn turn_away<R: Value, E: Fault, S: Store>(
+        &mut self,
+        shared: &Shared<T, R, E>,
+        mut locked: Locked<'_, T, R, E, S>,
+    ) -> Answer<R, E> {
+        locked.state.ledger.turned_away += 1;
+        locked.state.make_all_due();
+        keep_pace(shared, &mut locked.state);
+        drop(locked);
+        shared.shed(self.take_item());
+        Poll::Ready(Ok(self.wants_receipt.then_some(Receipt(Claim::Shed))))
+    }
+
+    #[inline]
+    fn item(&self) -> &T {
+        self.item.as_ref().expect("an offer has an item until it is admitted")
+    }
+
+    #[inline]
+    fn take_item(&mut self) -> T {
+        self.item.take().expect("an offer has an item until it is admitted")
+    }
+}
+
+impl Standing {
+    #[inline]
+    fn may_take<S>(self, load: Load, state: &State<S>) -> bool {
+        load.fits_in(state.room.free()) && (self == Self::Served || !state.room.has_waiters())
+    }
+}
+
+/// Ends the producers' turn if it has run long. Says whether it read the clock.
+#[inline]
+fn keep_pace<T, R, E, S: Store + ?Sized>(shared: &Shared<T, R, E>, state: &mut State<S>) -> bool {
+    let is_at_checkpoint = state.pace.is_at_checkpoint(state.offers());
+    if is_at_checkpoint {
+        state.schedule.tell_time(shared.runtime.now());
+        check_turn(shared, state);
+    }
+    is_at_checkpoint
+}
+
+/// The same, for a caller who has just told the schedule the time.
+fn check_turn<T, R, E, S: Store + ?Sized>(shared: &Shared<T, R, E>, state: &mut State<S>) {
+    let (offers, now) = (state.offers(), state.schedule.now());
+    if state.pace.ends_turn(offers, now) {
+        shared.turn_is_over.store(true, Relaxed);
+    }
+}

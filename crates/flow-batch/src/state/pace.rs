@@ -1,0 +1,50 @@
+use std::time::{Duration, Instant};
+
+/// Items between two yields of a producer that never has to wait. At a few nanoseconds an item,
+/// fewer would make the yields the larger cost.
+const ITEMS_A_TURN: u64 = 256;
+/// A slow producer yields sooner, or it would hold back a batch that is due by age.
+const TIME_A_TURN: Duration = Duration::from_millis(1);
+/// Shorter runs are never worth a reading of the clock.
+const FIRST_CHECK: u64 = 8;
+
+/// Makes a loop over `enqueue` yield, so that on one thread the flushes get their turns.
+pub(crate) struct Pace {
+    offers_at_start: u64,
+    /// `None` until the first check after a rest.
+    started: Option<Instant>,
+}
+
+impl Pace {
+    pub(crate) fn new() -> Self {
+        Self { offers_at_start: 0, started: None }
+    }
+
+    /// Whether the `nth` item of a run should look at the clock. The gaps double, so a steady
+    /// producer is noticed within twice the time, at a cost that vanishes for a fast one.
+    #[inline]
+    pub(crate) fn is_checkpoint(nth: u64) -> bool {
+        nth % FIRST_CHECK == 0 && (nth.is_power_of_two() || nth % ITEMS_A_TURN == 0)
+    }
+
+    #[inline]
+    pub(crate) fn is_at_checkpoint(&self, offers: u64) -> bool {
+        let nth = offers - self.offers_at_start;
+        nth >= ITEMS_A_TURN || Self::is_checkpoint(nth)
+    }
+
+    /// Whether producers should yield now.
+    pub(crate) fn ends_turn(&mut self, offers: u64, now: Instant) -> bool {
+        let started = *self.started.get_or_insert(now);
+        let ends = offers - self.offers_at_start >= ITEMS_A_TURN || now >= started + TIME_A_TURN;
+        if ends {
+            *self = Self { offers_at_start: offers, started: Some(now) };
+        }
+        ends
+    }
+
+    /// The batcher has drained, so a new burst starts with a whole turn.
+    pub(crate) fn restart(&mut self, offers: u64) {
+        *self = Self { offers_at_start: offers, started: None };
+    }
+}
