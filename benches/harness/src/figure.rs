@@ -1,5 +1,6 @@
 //! One line of the table.
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 /// What a figure counts, which also says whether more or less of it is better.
@@ -123,6 +124,15 @@ impl Figure {
             Unit::Nanos | Unit::Micros | Unit::Millis | Unit::Bytes | Unit::Cost => peer / ours,
         };
         ratio.is_normal().then_some(ratio)
+    }
+
+    /// Gathers the figures that differ only in where they ran.
+    pub fn by_workload(figures: &[Self]) -> Vec<Vec<&Self>> {
+        fn workload(figure: &Figure) -> (&str, Option<&String>) {
+            (&figure.name, figure.peer.as_ref().map(|(name, _)| name))
+        }
+        let of = |wanted| figures.iter().filter(|figure| workload(figure) == wanted).collect();
+        figures.iter().map(workload).unique().map(of).collect()
     }
 
     /// Whether it reaches `goal`.

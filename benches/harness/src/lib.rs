@@ -62,6 +62,7 @@
 //! target/release/bench-pool --filter 'map, ready' --criterion          # against its last run
 //! ```
 
+mod census;
 mod comparison;
 mod figure;
 mod options;
@@ -69,6 +70,7 @@ mod runtime;
 mod suite;
 mod table;
 
+pub use census::Census;
 pub use comparison::{Comparison, Cx, Sample, Stopwatch};
 pub use figure::{Figure, Goal, Unit, Value};
 pub use options::Options;
@@ -76,4 +78,4 @@ pub use runtime::{
     Executor, Flavor, Rt, SMOL_1, SMOL_2, SMOL_8, Setup, TOKIO_1, TOKIO_2, TOKIO_8, Task,
 };
 pub use suite::{Group, Suite, main};
-pub use table::{summary, table};
+pub use table::{grid, summary, table};

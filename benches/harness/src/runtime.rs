@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use std::thread;
 use std::time::Duration;
 
-use flow_core::Smol;
+use flow_core::{Runtime, Smol, Tokio};
 
 /// Tokio's current-thread runtime.
 pub const TOKIO_1: Setup = Setup { flavor: Flavor::Tokio, threads: 1 };
@@ -156,6 +156,14 @@ impl Rt {
         match &self.spawner {
             Spawner::Tokio(_) => builder,
             Spawner::Smol(executor) => set_runtime(builder, Smol::from(executor.clone())),
+        }
+    }
+
+    /// This executor as flow sees it, for a workload that wraps it.
+    pub fn runtime(&self) -> Arc<dyn Runtime> {
+        match &self.spawner {
+            Spawner::Tokio(handle) => Arc::new(Tokio::from(handle.clone())),
+            Spawner::Smol(executor) => Arc::new(Smol::from(executor.clone())),
         }
     }
 

@@ -1,6 +1,7 @@
 //! Figures as Markdown, aligned so that it reads in a terminal too.
 
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 
 use crate::{Figure, Goal, Options, Unit, Value};
 
@@ -31,27 +32,62 @@ const COLUMNS: [Column; 10] = [
     text("Met", verdict),
 ];
 
-/// One table of `figures`, without the columns that would say nothing.
+/// A line for each figure.
 pub fn table(figures: &[Figure]) -> String {
     let is_one_group = figures.iter().all(|figure| figure.group == figures[0].group);
-    let mut lines = vec![String::from("|"); figures.len() + 2];
-    for column in &COLUMNS[usize::from(is_one_group)..] {
-        let mut cells: Vec<_> =
-            figures.iter().map(|f| (column.cell)(f).unwrap_or_default()).collect();
+    markdown(
+        COLUMNS[usize::from(is_one_group)..].iter().map(|column| {
+            (column.title, column.is_numeric, figures.iter().map(column.cell).collect())
+        }),
+    )
+}
+
+/// A line for each workload and a column for each place where it ran, without the spreads. Bold
+/// marks a figure that is behind its peer's, or that misses its target.
+pub fn grid(figures: &[Figure]) -> String {
+    let workloads = Figure::by_workload(figures);
+    let labels =
+        |label: fn(&Figure) -> Option<String>| workloads.iter().map(|row| label(row[0])).collect();
+    let mut columns = vec![
+        ("Workload", false, labels(|f| Some(f.name.clone()))),
+        ("Compared with", false, labels(|f| Some(f.peer.as_ref()?.0.clone()))),
+    ];
+    for on in figures.iter().map(|figure| figure.on.as_str()).unique() {
+        let cells =
+            workloads.iter().map(|row| row.iter().find(|f| f.on == on).map(|f| grid_cell(f)));
+        columns.push((on, true, cells.collect()));
+    }
+    columns.push(("Must", true, labels(|f| Some(goal(f.must?, f.unit)))));
+    markdown(columns)
+}
+
+fn grid_cell(figure: &Figure) -> String {
+    let ratio = figure.ratio().map(|ratio| format!(", {ratio:.2}x")).unwrap_or_default();
+    let cell = amount(figure.ours.median, figure.unit) + &ratio;
+    let is_behind = figure.ratio().is_some_and(|ratio| ratio < 0.995);
+    if is_behind || figure.is_missed() { format!("**{cell}**") } else { cell }
+}
+
+/// Lays out `(title, is_numeric, cells)`, without the columns that would be empty.
+fn markdown<'a>(columns: impl IntoIterator<Item = (&'a str, bool, Vec<Option<String>>)>) -> String {
+    let mut lines = Vec::new();
+    for (title, is_numeric, cells) in columns {
+        let mut cells: Vec<_> = cells.into_iter().map(Option::unwrap_or_default).collect();
         let Some(widest @ 1..) = cells.iter().map(|cell| cell.chars().count()).max() else {
             continue;
         };
-        let width = widest.max(column.title.len());
-        let rule = "-".repeat(width - 1) + if column.is_numeric { ":" } else { "-" };
-        cells.splice(..0, [column.title.to_owned(), rule]);
+        let width = widest.max(title.len());
+        let rule = "-".repeat(width - 1) + if is_numeric { ":" } else { "-" };
+        cells.splice(..0, [title.to_owned(), rule]);
+        lines.resize(cells.len(), String::from("|"));
         for (line, cell) in lines.iter_mut().zip(cells) {
-            *line += &match column.is_numeric {
+            *line += &match is_numeric {
                 true => format!(" {cell:>width$} |"),
                 false => format!(" {cell:<width$} |"),
             };
         }
     }
-    lines.join("\n") + "\n"
+    lines.into_iter().map(|line| line + "\n").collect()
 }
 
 /// The line under the table.
@@ -139,5 +175,14 @@ mod tests {
                         | -------- | ---: | -----: | --- |\n\
                         | idle     | 20 B | ≤ 16 B | NO  |\n";
         assert_eq!(table(&[figure]), expected);
+    }
+
+    #[test]
+    fn a_grid_has_a_column_for_each_set_up_and_marks_a_loss() {
+        let figure = |on, ours| Figure::new("hit", ours, Unit::Nanos).on(on).peer("moka", 10.0);
+        let expected = "| Workload | Compared with |           a |                b |\n\
+                        | -------- | ------------- | ----------: | ---------------: |\n\
+                        | hit      | moka          | 5 ns, 2.00x | **20 ns, 0.50x** |\n";
+        assert_eq!(grid(&[figure("a", 5.0), figure("b", 20.0)]), expected);
     }
 }
