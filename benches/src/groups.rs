@@ -12,11 +12,30 @@ pub enum Group {
     Pool,
     /// Dedup beside its peers, and its hit rates
     Dedup,
+    /// The batcher beside its peers
+    Batch,
+    /// Allocations, bytes an entry and idle size
+    Memory,
+    /// Counter upserts on PostgreSQL and SQLite
+    Db,
+    /// `flush_age` against batch size, latency and the loss window
+    Window,
+    /// Signals, kills, restarts and lost replies; by default only under --quick
+    Loss,
+    /// Bursts at a slow sink, and a crowd on one key; by default only under --quick
+    Flood,
+    /// Ten minutes of mixed load with random cancellation; never by default
+    Soak,
 }
 
 impl Group {
-    pub fn defaults(_options: &Options) -> Vec<Self> {
-        vec![Self::Pool, Self::Dedup]
+    pub fn defaults(options: &Options) -> Vec<Self> {
+        let is_default = |group: &Self| match group {
+            Self::Loss | Self::Flood => options.quick,
+            Self::Soak => false,
+            _ => true,
+        };
+        Self::value_variants().iter().copied().filter(is_default).collect()
     }
 
     pub fn name(self) -> String {
@@ -25,10 +44,14 @@ impl Group {
 
     /// `cargo build` or `cargo run` for the program that holds this group.
     fn cargo(self, verb: &str) -> Command {
+        let (package, program) = match self {
+            Self::Db | Self::Window => ("flow-experiments", "bench-db".into()),
+            Self::Loss | Self::Flood | Self::Soak => ("flow-experiments", "bench-faults".into()),
+            _ => ("flow-benches", format!("bench-{}", self.name())),
+        };
         let mut cargo = Command::new(env!("CARGO"));
         cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
-        cargo.args([verb, "--release", "--package", "flow-benches", "--bin"]);
-        cargo.arg(format!("bench-{}", self.name()));
+        cargo.args([verb, "--release", "--package", package, "--bin", &program]);
         cargo
     }
 }

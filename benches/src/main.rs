@@ -4,6 +4,8 @@
 //! and so that tuning one rebuilds no other. `flow_harness` says how to add a row.
 
 mod groups;
+mod page;
+mod plots;
 
 use anyhow::Result;
 use clap::Parser;
@@ -18,18 +20,25 @@ struct Args {
     /// What to run; by default, every group that measures speed or size
     groups: Vec<Group>,
 
+    /// Rewrite these groups' tables and plots in docs/performance.md
+    #[arg(long, conflicts_with_all = ["quick", "filter", "targets", "list", "profile", "criterion"])]
+    save: bool,
+
     #[command(flatten)]
     options: Options,
 }
 
 fn main() -> Result<()> {
-    let Args { mut groups, options } = Args::parse();
+    let Args { mut groups, save, options } = Args::parse();
     if groups.is_empty() {
         groups = Group::defaults(&options);
     }
     let figures = groups::run(&groups, &options)?;
     if !options.list && !options.criterion {
         println!("\n{}\n{}", table(&figures), summary(&figures, &options)?);
+    }
+    if save {
+        page::save(&groups, &figures)?;
     }
     Ok(())
 }
