@@ -27,7 +27,7 @@ async fn run() -> Result<(), Box<dyn Error>> {
         writes.add(square).await?;
         Ok::<_, Box<dyn Error>>(square)
     };
-    let results = pool.map((0..100).map(|n| n % 10), |n| handle(n)).await?;
+    let results = pool.map((0..100).map(|n| n % 10), handle).await?;
     writes.close().await?;
 
     assert_eq!(results.iter().sum::<u64>(), 2850);

@@ -121,7 +121,7 @@ impl Store {
         query!(self.add_count(key, amount))
     }
 
-    /// Overwrites each `(user_id, seen_at)`. No user may appear twice.
+    /// Stores each `(user_id, seen_at)`, unless a later time is there. No user may appear twice.
     pub async fn set_presence(&self, rows: &[(i64, i64)]) -> Result<()> {
         query!(self.set_presence(rows))
     }
@@ -140,6 +140,11 @@ impl Store {
     /// Deletes the batch ids that are at least `age` old, and says how many.
     pub async fn forget_batches(&self, age: Duration) -> Result<u64> {
         query!(self.forget_batches(age))
+    }
+
+    /// The total of one counter, which is zero until something is added.
+    pub async fn count(&self, key: i64) -> Result<i64> {
+        Ok(query!(self.count(key))?.unwrap_or(0))
     }
 
     /// The event with this id.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use async_compat::CompatExt;
 use deadpool_postgres::{Client, Manager, Pool, PoolError, Runtime};
+use scopeguard::ScopeGuard;
 use tokio_postgres::types::{FromSqlOwned, ToSql};
 use tokio_postgres::{Config, NoTls, Row};
 
@@ -48,7 +49,8 @@ const ADD_COUNT: &str = "
 const SET_PRESENCE: &str = "
     INSERT INTO presence (user_id, seen_at)
     SELECT * FROM unnest($1::bigint[], $2::bigint[]) ORDER BY 1
-    ON CONFLICT (user_id) DO UPDATE SET seen_at = excluded.seen_at";
+    ON CONFLICT (user_id) DO UPDATE SET seen_at = excluded.seen_at
+    WHERE excluded.seen_at >= presence.seen_at";
 
 /// `RETURNING` promises no order, hence the sort. The update returns a repeated batch's old ids.
 const INSERT_EVENTS: &str = "
@@ -60,6 +62,8 @@ const INSERT_EVENTS: &str = "
     SELECT id FROM stored ORDER BY place";
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// The server does not notice that a client has given up while its query waits for a lock.
+const LOCK_TIMEOUT: &str = "30s";
 
 #[derive(Debug)]
 pub(super) struct Postgres {
@@ -81,7 +85,7 @@ impl Postgres {
 
         let mut config: Config = url.parse().context("cannot read the PostgreSQL URL")?;
         let options = config.get_options().unwrap_or_default();
-        config.options(format!("{options} -c search_path={schema}"));
+        config.options(format!("{options} -c search_path={schema} -c lock_timeout={LOCK_TIMEOUT}"));
         let pool = Pool::builder(Manager::new(config, NoTls))
             .max_size(connections)
             .create_timeout(Some(CONNECT_TIMEOUT))
@@ -94,7 +98,7 @@ impl Postgres {
             "SELECT pg_advisory_xact_lock(hashtext('{schema}'));
              CREATE SCHEMA IF NOT EXISTS \"{schema}\"; {TABLES}"
         );
-        db.client().await?.batch_execute(&create).await.context("cannot create the schema")?;
+        db.call(async |client| client.batch_execute(&create).await).await?;
         Ok(db)
     }
 
@@ -107,23 +111,31 @@ impl Postgres {
             return Ok(());
         }
         let statement = format!("DROP SCHEMA IF EXISTS \"{}\" CASCADE", self.schema);
-        let dropped = async { anyhow::Ok(self.client().await?.batch_execute(&statement).await?) };
-        dropped.await.with_context(|| format!("cannot drop the schema {}", self.schema))
+        let dropped = self.call(async |client| client.batch_execute(&statement).await).await;
+        dropped.with_context(|| format!("cannot drop the schema {}", self.schema))
     }
 
-    /// Only connecting needs tokio. Outside it, `compat` lends a runtime on a thread of its own.
-    async fn client(&self) -> Result<Client> {
+    async fn call<T>(
+        &self,
+        job: impl AsyncFnOnce(&Client) -> Result<T, tokio_postgres::Error>,
+    ) -> Result<T> {
+        // Only connecting needs tokio. Outside it, `compat` lends a runtime on its own thread.
         let client = self.pool.get().compat().await.map_err(|error| match error {
             PoolError::Backend(error) => error.into(),
             PoolError::Timeout(_) => anyhow!("no answer within {CONNECT_TIMEOUT:?}"),
             other => other.into(),
         });
-        client.context("cannot connect to PostgreSQL")
+        // If the caller gives up, the connection is closed. Back in the pool, it would make its
+        // next user wait for the abandoned query.
+        let client = client.context("cannot connect to PostgreSQL")?;
+        let client = scopeguard::guard(client, |abandoned| drop(Client::take(abandoned)));
+        let result = job(&client).await;
+        drop(ScopeGuard::into_inner(client));
+        Ok(result?)
     }
 
     async fn query(&self, sql: &str, parameters: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>> {
-        let client = self.client().await?;
-        Ok(client.query(&client.prepare_cached(sql).await?, parameters).await?)
+        self.call(async |db| db.query(&db.prepare_cached(sql).await?, parameters).await).await
     }
 
     async fn query_id(&self, sql: &str, parameters: &[&(dyn ToSql + Sync)]) -> Result<i64> {
@@ -161,7 +173,12 @@ impl Postgres {
 
     pub(super) async fn forget_batches(&self, age: Duration) -> Result<u64> {
         let delete = "DELETE FROM batches WHERE written_at <= now() - make_interval(secs => $1)";
-        Ok(self.client().await?.execute(delete, &[&age.as_secs_f64()]).await?)
+        self.call(async |client| client.execute(delete, &[&age.as_secs_f64()]).await).await
+    }
+
+    pub(super) async fn count(&self, key: i64) -> Result<Option<i64>> {
+        let rows = self.query("SELECT total FROM counters WHERE key = $1", &[&key]).await?;
+        Ok(rows.first().map(|row| row.get(0)))
     }
 
     pub(super) async fn event(&self, id: i64) -> Result<Option<Event>> {

@@ -31,7 +31,8 @@ const ADD_COUNT: &str = "
 
 const SET_PRESENCE: &str = "
     INSERT INTO presence (user_id, seen_at) VALUES (?1, ?2)
-    ON CONFLICT (user_id) DO UPDATE SET seen_at = excluded.seen_at";
+    ON CONFLICT (user_id) DO UPDATE SET seen_at = excluded.seen_at
+    WHERE excluded.seen_at >= presence.seen_at";
 
 /// Bounds the jobs left behind by callers who stopped waiting.
 const QUEUED_JOBS: usize = 256;
@@ -152,6 +153,14 @@ impl Sqlite {
     pub(super) async fn forget_batches(&self, age: Duration) -> Result<u64> {
         let delete = "DELETE FROM batches WHERE written_at <= unixepoch() - ?1";
         Ok(self.call(move |db| db.execute(delete, [age.as_secs_f64()])).await? as u64)
+    }
+
+    pub(super) async fn count(&self, key: i64) -> Result<Option<i64>> {
+        let select = "SELECT total FROM counters WHERE key = ?1";
+        self.call(move |db| {
+            db.prepare_cached(select)?.query_one([key], |row| row.get(0)).optional()
+        })
+        .await
     }
 
     pub(super) async fn event(&self, id: i64) -> Result<Option<Event>> {

@@ -2,5 +2,11 @@
 
 #![cfg(not(loom))]
 
+mod databases;
+mod page_views;
+mod process;
+mod row_results;
+mod service;
 mod store;
-mod support;
+mod telemetry;
+mod third_executor;

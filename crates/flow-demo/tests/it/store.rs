@@ -2,9 +2,11 @@ use std::time::Duration;
 
 use flow_demo::store::{Event, Store, is_bad_row};
 use flow_testdb::Cluster;
+use futures_lite::future::poll_once;
 use tokio::task::JoinSet;
 
-use crate::support::on_both_databases;
+use crate::databases::{Session, on_both_databases};
+use crate::process::eventually;
 
 on_both_databases!(a_repeated_batch_is_written_once, any_bytes_are_a_path);
 
@@ -24,8 +26,8 @@ async fn a_repeated_batch_is_written_once(store: Store) {
     assert_eq!(store.events().await.unwrap(), Vec::from_iter(ids.into_iter().zip(events)));
 
     store.set_presence(&[(2, 9), (1, 9)]).await.unwrap();
-    store.set_presence(&[(2, 5)]).await.unwrap();
-    assert_eq!(store.presence().await.unwrap(), [(1, 9), (2, 5)]);
+    store.set_presence(&[(2, 5), (1, 10)]).await.unwrap();
+    assert_eq!(store.presence().await.unwrap(), [(1, 10), (2, 9)]);
 }
 
 async fn any_bytes_are_a_path(store: Store) {
@@ -52,6 +54,22 @@ fn postgres_works_from_smol_and_recovers_after_a_restart() {
     });
 }
 
+#[test]
+fn an_abandoned_query_does_not_hold_up_the_next() {
+    let Some(cluster) = Cluster::for_test() else { return };
+    let store = smol::block_on(Store::postgres(&cluster.url(), "abandoned", 1)).unwrap();
+    let session = Session::open(&cluster);
+    session.run("BEGIN; LOCK abandoned.counters");
+    let mut stuck = Box::pin(store.add_count(1, 1));
+    eventually("the query waits", || {
+        assert!(smol::block_on(poll_once(&mut stuck)).is_none());
+        session.texts("SELECT mode FROM pg_locks WHERE NOT granted").pop()
+    });
+    drop(stuck);
+    smol::block_on(store.set_presence(&[(1, 1)])).unwrap();
+    assert_eq!(session.texts("SELECT mode FROM pg_locks WHERE NOT granted").len(), 1);
+}
+
 #[tokio::test]
 async fn writers_with_keys_in_opposite_orders_do_not_deadlock() {
     let Some(cluster) = Cluster::for_test() else { return };
@@ -71,4 +89,20 @@ async fn writers_with_keys_in_opposite_orders_do_not_deadlock() {
     }
     let counts = writers.join_all().await[0].counts().await.unwrap();
     assert!(counts[..1000].iter().all(|&(_, total)| total == 40));
+}
+
+/// Doctests only compile the recipes, so their SQL must be what these tests run.
+#[test]
+fn the_recipes_show_the_statements_that_the_store_runs() {
+    let words = |text: &str| String::from_iter(text.split_whitespace());
+    let store = words(&include_str!("../../src/store/postgres.rs").replace("IF NOT EXISTS", ""));
+    let recipes = include_str!("../../../../docs/recipes.md");
+    for (opening, closing) in [("```sql", "```"), (": &str = \"", "\";")] {
+        let blocks = recipes.split(opening).skip(1).map(|rest| rest.split_once(closing).unwrap().0);
+        let blocks = Vec::from_iter(blocks.map(words));
+        assert_eq!(blocks.len(), 3);
+        for statement in blocks.iter().flat_map(|block| block.split(';')) {
+            assert!(store.contains(statement), "{statement}");
+        }
+    }
 }
