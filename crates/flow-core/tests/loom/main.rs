@@ -1,0 +1,5 @@
+//! Loom models of core, run by `cargo xtask loom`.
+
+#![cfg(loom)]
+
+mod buffer;
