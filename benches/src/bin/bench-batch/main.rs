@@ -27,6 +27,7 @@ const MPSC_MAP: &str = "tokio mpsc + hash map";
 fn main() -> anyhow::Result<()> {
     flow_harness::main(&[("batch", |suite| {
         targets(suite);
+        preempted(suite);
         entry_points(suite);
         items_and_keys(suite);
         sizes(suite);
@@ -36,27 +37,25 @@ fn main() -> anyhow::Result<()> {
 }
 
 fn targets(suite: &mut Suite) {
-    let smol_and_preempted = [SMOL_1, SMOL_2, TOKIO_8, SMOL_8];
     suite
         .compare("enqueue", |cx| ours::enqueue::<u64>(cx, STREAM, Extra::None))
         .peer(MPSC, |cx| peers::mpsc::<u64>(cx, STREAM))
         .ops(500_000)
         .target(TOKIO_1, 3.0, 5.0)
         .target(TOKIO_2, 2.0, 4.0)
-        .on(smol_and_preempted);
+        .on([SMOL_1, SMOL_2]);
     suite
         .compare("try_enqueue", |cx| ours::try_enqueue(cx, STREAM))
         .peer("emit_batcher", |cx| peers::emit_batcher(cx, STREAM))
         .ops(1_000_000)
         .target(TOKIO_1, 1.0, 2.0)
-        .target(TOKIO_2, 1.0, 2.0)
-        .on([TOKIO_8]);
+        .target(TOKIO_2, 1.0, 2.0);
     suite
         .compare("add, 1,024 tasks", |cx| ours::add(cx, CALLERS))
         .peer(ONESHOTS, |cx| peers::oneshots(cx, CALLERS))
         .target(TOKIO_1, 1.6, 2.5)
         .target(TOKIO_2, 1.0, 2.5)
-        .on(smol_and_preempted);
+        .on([SMOL_1, SMOL_2]);
     suite
         .compare("add, 1,024 tasks", |cx| ours::add(cx, CALLERS))
         .peer("batch-aint-one", |cx| peers::batch_aint_one(cx, CALLERS))
@@ -69,7 +68,29 @@ fn targets(suite: &mut Suite) {
         .ops(500_000)
         .target(TOKIO_1, 2.0, 3.0)
         .target(TOKIO_2, 2.0, 3.0)
-        .on(smol_and_preempted);
+        .on([SMOL_1, SMOL_2]);
+}
+
+/// More threads than a small machine has cores, so that producers are stopped in mid-write.
+fn preempted(suite: &mut Suite) {
+    suite
+        .compare("enqueue", |cx| ours::enqueue::<u64>(cx, STREAM, Extra::None))
+        .peer(MPSC, |cx| peers::mpsc::<u64>(cx, STREAM))
+        .on([TOKIO_8, SMOL_8]);
+    suite
+        .compare("try_enqueue", |cx| ours::try_enqueue(cx, STREAM))
+        .peer("emit_batcher", |cx| peers::emit_batcher(cx, STREAM))
+        .ops(400_000)
+        .on([TOKIO_8]);
+    suite
+        .compare("add, 1,024 tasks", |cx| ours::add(cx, CALLERS))
+        .peer(ONESHOTS, |cx| peers::oneshots(cx, CALLERS))
+        .ops(100_000)
+        .on([TOKIO_8, SMOL_8]);
+    suite
+        .compare("merge, 1,000 keys", |cx| ours::merge::<u64>(cx, STREAM, Extra::None))
+        .peer(MPSC_MAP, |cx| peers::mpsc_map::<u64>(cx, STREAM))
+        .on([TOKIO_8, SMOL_8]);
 }
 
 fn entry_points(suite: &mut Suite) {
@@ -78,12 +99,12 @@ fn entry_points(suite: &mut Suite) {
     suite
         .compare("try_enqueue", |cx| ours::try_enqueue(cx, STREAM))
         .peer("enqueue", enqueue)
-        .ops(1_000_000)
+        .ops(500_000)
         .on([SMOL_1, SMOL_2]);
     suite
         .compare("ready, then try_enqueue", |cx| ours::ready(cx, STREAM))
         .peer("enqueue", enqueue)
-        .ops(500_000)
+        .ops(300_000)
         .on(EVERYWHERE);
     suite
         .compare("enqueue_blocking", |cx| ours::enqueue_blocking(cx, STREAM))
@@ -106,7 +127,7 @@ fn entry_points(suite: &mut Suite) {
     suite
         .compare("last_write_wins, 1,000 keys", |cx| ours::last_write_wins(cx, STREAM))
         .peer("merge", |cx| ours::merge::<u64>(cx, STREAM, Extra::None))
-        .ops(500_000)
+        .ops(300_000)
         .on(EVERYWHERE);
     suite
         .compare("build, enqueue, close", ours::life_cycle)
@@ -148,7 +169,7 @@ fn items_and_keys(suite: &mut Suite) {
         suite
             .compare(format!("merge, slow sink, {name} keys in flight"), merge(Extra::SlowSink))
             .peer("a fast sink", merge(Extra::None))
-            .ops(1_000_000)
+            .ops(500_000)
             .on(USUAL);
     }
 }
@@ -200,14 +221,14 @@ fn full_buffers(suite: &mut Suite) {
         .peer("async-channel try_send", |cx| {
             peers::shed(cx, STREAM, |queue, item| Some(queue.try_send(item).err()?.into_inner()))
         })
-        .ops(500_000)
+        .ops(300_000)
         .on(USUAL);
     suite
         .compare("full, DropOldest", |cx| ours::shed(cx, STREAM, Overflow::DropOldest))
         .peer("async-channel force_send", |cx| {
             peers::shed(cx, STREAM, |queue, item| queue.force_send(item).unwrap())
         })
-        .ops(500_000)
+        .ops(300_000)
         .on(USUAL);
 }
 
@@ -223,18 +244,18 @@ fn options(suite: &mut Suite) {
         suite
             .compare(format!("enqueue, {name}"), enqueue(extra))
             .peer("enqueue", enqueue(Extra::None))
-            .ops(500_000)
+            .ops(300_000)
             .on(USUAL);
     }
     suite
         .compare("enqueue, split_if, 1 bad row a batch", |cx| ours::split(cx, STREAM))
         .peer("enqueue", enqueue(Extra::None))
-        .ops(500_000)
+        .ops(300_000)
         .on(USUAL);
     suite
         .compare("merge, weigher", |cx| ours::merge::<u64>(cx, STREAM, Extra::Weigher))
         .peer("merge", |cx| ours::merge::<u64>(cx, STREAM, Extra::None))
-        .ops(500_000)
+        .ops(300_000)
         .on(USUAL);
     suite
         .compare("builder_each, add, 1,024 tasks", |cx| ours::add_each(cx, CALLERS))

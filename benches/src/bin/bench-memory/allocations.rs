@@ -2,6 +2,9 @@
 //!
 //! A constant number for each run or batch is allowed. So each workload runs at two sizes, and the
 //! figure is what the further operations of the larger one cost.
+//!
+//! Only tokio has targets. smol's run queue allocates a block for every 31 wakes, and the allocator
+//! cannot tell those from flow's.
 
 use std::future::ready;
 use std::time::Duration;
@@ -40,7 +43,7 @@ fn row<S, F>(
 {
     let name = format!("allocations: {name}");
     suite.measure(name.clone(), move |_| {
-        let figures = [TOKIO_1, SMOL_1].map(|setup| {
+        let figures = [(TOKIO_1, must), (SMOL_1, None)].map(|(setup, must)| {
             let [_, small, large] = setup.run(move |rt| async move {
                 let (state, mut counts) = (start(&rt), [LARGE, SMALL, LARGE]);
                 for size_then_count in &mut counts {
