@@ -2,14 +2,14 @@
 //!
 //! | Table | Columns | Written by |
 //! |---|---|---|
-//! | `pages` | `id`, `path` | [`Store::page_id`] |
+//! | `pages` | `id`, `path` | [`Store::page_ids`] |
 //! | `counters` | `key`, `total` | [`Store::add_counts`], [`Store::add_count`] |
 //! | `presence` | `user_id`, `seen_at` | [`Store::set_presence`] |
 //! | `events` | `id`, `user_id`, `name` | [`Store::insert_events`], [`Store::insert_event`] |
 //! | `batches` | `id`, `written_at` | [`Store::add_counts`] |
 //!
-//! Each bulk write is one transaction, and may be repeated with the same batch id even if its
-//! first reply was lost after the commit.
+//! Each bulk write is one transaction, and is safe to repeat (with the same batch id, if it takes
+//! one) even if its first reply was lost after the commit.
 
 mod postgres;
 mod sqlite;
@@ -106,9 +106,15 @@ impl Store {
         self.0.queries.load(Ordering::Relaxed)
     }
 
-    /// Looks up the page with this path, which may be any bytes, or creates it.
+    /// Looks up or creates the page of each path, which may be any bytes. Gives their ids in the
+    /// same order.
+    pub async fn page_ids(&self, paths: &[Vec<u8>]) -> Result<Vec<i64>> {
+        query!(self.page_ids(paths))
+    }
+
+    /// [`page_ids`](Self::page_ids) for one path.
     pub async fn page_id(&self, path: &[u8]) -> Result<i64> {
-        query!(self.page_id(path))
+        Ok(self.page_ids(&[path.to_vec()]).await?[0])
     }
 
     /// The counter sink: adds each `(key, amount)`, unless this batch was written before.

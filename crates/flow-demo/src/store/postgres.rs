@@ -24,13 +24,13 @@ const TABLES: &str = "
     CREATE TABLE IF NOT EXISTS batches (
         id bytea PRIMARY KEY, written_at timestamptz NOT NULL DEFAULT now());";
 
-/// Unlike `DO NOTHING`, the update also returns a row that another session has just created.
-const PAGE_ID: &str = "
-    WITH found AS (SELECT id FROM pages WHERE sha256(path) = sha256($1)),
-    created AS (
-        INSERT INTO pages (path) SELECT $1 WHERE NOT EXISTS (SELECT FROM found)
-        ON CONFLICT (sha256(path)) DO UPDATE SET path = excluded.path RETURNING id)
-    SELECT id FROM found UNION ALL SELECT id FROM created";
+/// Unlike `DO NOTHING`, the update also returns the rows that exist.
+const PAGE_IDS: &str = "
+    WITH wanted AS (SELECT * FROM unnest($1::bytea[]) WITH ORDINALITY AS given (path, place)),
+    stored AS (
+        INSERT INTO pages (path) SELECT DISTINCT path FROM wanted ORDER BY path
+        ON CONFLICT (sha256(path)) DO UPDATE SET path = excluded.path RETURNING id, path)
+    SELECT id FROM wanted JOIN stored USING (path) ORDER BY place";
 
 /// One statement is one transaction, so the id is recorded exactly if the counts are. Every
 /// writer locks its rows in key order, so none can deadlock with another.
@@ -138,12 +138,12 @@ impl Postgres {
         self.call(async |db| db.query(&db.prepare_cached(sql).await?, parameters).await).await
     }
 
-    async fn query_id(&self, sql: &str, parameters: &[&(dyn ToSql + Sync)]) -> Result<i64> {
-        Ok(self.query(sql, parameters).await?.first().context("no row was returned")?.get(0))
+    async fn ids(&self, sql: &str, parameters: &[&(dyn ToSql + Sync)]) -> Result<Vec<i64>> {
+        Ok(self.query(sql, parameters).await?.iter().map(|row| row.get(0)).collect())
     }
 
-    pub(super) async fn page_id(&self, path: &[u8]) -> Result<i64> {
-        self.query_id(PAGE_ID, &[&path]).await
+    pub(super) async fn page_ids(&self, paths: &[Vec<u8>]) -> Result<Vec<i64>> {
+        self.ids(PAGE_IDS, &[&paths]).await
     }
 
     pub(super) async fn add_counts(&self, batch: [u8; 16], rows: &[(i64, i64)]) -> Result<()> {
@@ -162,13 +162,12 @@ impl Postgres {
 
     pub(super) async fn insert_events(&self, batch: [u8; 16], rows: &[Event]) -> Result<Vec<i64>> {
         let (users, names): (Vec<_>, Vec<_>) = rows.iter().map(|e| (e.user_id, &*e.name)).unzip();
-        let ids = self.query(INSERT_EVENTS, &[&&batch[..], &users, &names]).await?;
-        Ok(ids.iter().map(|row| row.get(0)).collect())
+        self.ids(INSERT_EVENTS, &[&&batch[..], &users, &names]).await
     }
 
     pub(super) async fn insert_event(&self, event: &Event) -> Result<i64> {
         let insert = "INSERT INTO events (user_id, name) VALUES ($1, $2) RETURNING id";
-        self.query_id(insert, &[&event.user_id, &event.name]).await
+        self.ids(insert, &[&event.user_id, &event.name]).await?.pop().context("no id was returned")
     }
 
     pub(super) async fn forget_batches(&self, age: Duration) -> Result<u64> {

@@ -25,6 +25,8 @@ const SCHEMA: &str = "
         id BLOB PRIMARY KEY, written_at INTEGER NOT NULL DEFAULT (unixepoch())
     ) STRICT, WITHOUT ROWID;";
 
+const CREATE_PAGE: &str = "INSERT INTO pages (path) VALUES (?1)";
+
 const ADD_COUNT: &str = "
     INSERT INTO counters (key, total) VALUES (?1, ?2)
     ON CONFLICT (key) DO UPDATE SET total = total + excluded.total";
@@ -82,16 +84,20 @@ impl Sqlite {
         Ok(answer.recv().await.context("the SQLite thread has stopped")??)
     }
 
-    pub(super) async fn page_id(&self, path: &[u8]) -> Result<i64> {
-        let path = path.to_vec();
+    pub(super) async fn page_ids(&self, paths: &[Vec<u8>]) -> Result<Vec<i64>> {
+        let paths = paths.to_vec();
         self.call(move |db| {
-            let mut find = db.prepare_cached("SELECT id FROM pages WHERE path = ?1")?;
-            if let Some(id) = find.query_one([&path], |row| row.get(0)).optional()? {
-                return Ok(id);
-            }
-            db.prepare_cached("INSERT OR IGNORE INTO pages (path) VALUES (?1)")?
-                .execute([&path])?;
-            find.query_one([&path], |row| row.get(0))
+            let transaction = db.transaction()?;
+            let page_id = |path| {
+                let mut find =
+                    transaction.prepare_cached("SELECT id FROM pages WHERE path = ?1")?;
+                match find.query_one([path], |row| row.get(0)).optional()? {
+                    Some(id) => Ok(id),
+                    None => transaction.prepare_cached(CREATE_PAGE)?.insert([path]),
+                }
+            };
+            let ids = paths.iter().map(page_id).collect::<Result<_, _>>()?;
+            transaction.commit().map(|()| ids)
         })
         .await
     }

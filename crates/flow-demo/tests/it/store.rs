@@ -32,11 +32,13 @@ async fn a_repeated_batch_is_written_once(store: Store) {
 
 async fn any_bytes_are_a_path(store: Store) {
     let long = Vec::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(100_000));
-    for path in [&b"/it's \"; --"[..], b"/\0", b"/\xff", &long] {
-        let id = store.page_id(path).await.unwrap();
-        assert_eq!(store.page_id(path).await.unwrap(), id);
-        store.add_count(id, 1).await.unwrap();
-        assert!(store.page_views().await.unwrap().contains(&(path.to_vec(), 1)));
+    let paths = [&b"/it's \"; --"[..], b"/\xff", b"/\0", &long, b"/\xff"].map(Vec::from);
+    let ids = store.page_ids(&paths).await.unwrap();
+    assert_eq!(ids[1], ids[4]);
+    assert_eq!(store.page_ids(&paths[2..]).await.unwrap(), ids[2..]);
+    for (total, (path, id)) in (1..5).zip(paths.into_iter().zip(ids)) {
+        store.add_count(id, total).await.unwrap();
+        assert!(store.page_views().await.unwrap().contains(&(path, total)));
     }
 }
 

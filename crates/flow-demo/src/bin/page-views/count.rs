@@ -1,4 +1,6 @@
-//! The part to copy: a pool, dedup and a batcher in front of a database.
+//! The part to copy: a pool, dedup and batchers in front of a database.
+
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use flow_batch::{Batch, Batcher, Metrics};
@@ -7,7 +9,7 @@ use flow_demo::store::Store;
 use flow_pool::Pool;
 use futures_lite::{FutureExt, Stream, StreamExt};
 
-pub const HANDLERS: usize = 64;
+pub const HANDLERS: usize = 256;
 
 /// Adds one view of each of `paths` to the database. Gives how many pages had to be loaded, and
 /// the batcher's ledger.
@@ -16,7 +18,14 @@ pub async fn count_views(
     paths: impl Stream<Item = Vec<u8>>,
 ) -> Result<(u64, Metrics)> {
     let handlers = Pool::builder().limit(HANDLERS).build()?;
-    let pages: Dedup<Vec<u8>, i64, anyhow::Error> = Dedup::builder().build()?;
+    let pages = Dedup::builder().build()?;
+
+    // Handlers wait for these, so there is no window: new paths that come together share a commit.
+    let lookups = Batcher::builder_each_with(store.clone(), |store, paths: Batch<_>| async move {
+        anyhow::Ok(store.page_ids(&paths).await?.into_iter().map(Ok).collect())
+    })
+    .flush_age(Duration::ZERO)
+    .build()?;
 
     let (report_loss, loss) = smol::channel::bounded(1);
     let views =
@@ -29,7 +38,7 @@ pub async fn count_views(
         .build()?;
 
     let handle = async |path: Vec<u8>| {
-        let page = pages.call(&path, || store.page_id(&path)).await?;
+        let page = pages.call(&path, || lookups.add(path.clone())).await?;
         views.enqueue((page, 1)).await?;
         anyhow::Ok(())
     };
