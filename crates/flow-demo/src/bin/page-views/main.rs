@@ -140,5 +140,5 @@ async fn count_and_check(store: &Store, paths: Paths, stop_reading: &CancelToken
     }
     tally.verify(&table)?;
     let pages = HumanCount(table.len() as u64);
-    Ok(writeln!(out, "verified   {pages} pages match an independent count")?)
+    Ok(writeln!(out, "verified   {pages} of {pages} pages match an independent count")?)
 }
