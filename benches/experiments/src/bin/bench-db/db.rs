@@ -15,7 +15,10 @@ const fn group_commit(flushes: usize) -> Method {
 
 const WINDOW: Method = Method::Flow { window: DEFAULT_WINDOW, flushes: DEFAULT_FLUSHES };
 const DIRECT: (&str, Method) = ("one query a write", Method::Direct { connections: CALLERS });
-const HAND_WRITTEN: (&str, Method) = ("hand-written batcher", Method::HandWritten);
+const HAND_WRITTEN: (&str, Method) =
+    ("hand-written batcher", Method::HandWritten { yields: false });
+const YIELDING: (&str, Method) =
+    ("hand-written, with a yield", Method::HandWritten { yields: true });
 
 /// Tokio's usual set-up, under the load that most rows share.
 const AWAITED: Load = Load {
@@ -93,22 +96,31 @@ fn interleave<const N: usize>(
 }
 
 fn many_keys(database: &Database, options: &Options) -> Result<Vec<Figure>> {
-    let methods =
-        [DIRECT.1, HAND_WRITTEN.1, group_commit(1), group_commit(2), group_commit(DEFAULT_FLUSHES)];
-    let [direct, by_hand, one, two, default] = interleave(database, options, AWAITED, 7, methods)?;
+    let [one, two, five] = [1, 2, DEFAULT_FLUSHES].map(group_commit);
+    let methods = [DIRECT.1, HAND_WRITTEN.1, YIELDING.1, one, two, five];
+    let [direct, by_hand, yielding, one, two, five] =
+        interleave(database, options, AWAITED, 7, methods)?;
     let name = "group commit";
     let [p50, p99, per_query] = one.details(name, DIRECT.0, &direct);
-    let level = |figure: Figure| figure.must(Goal::Ratio(0.95)).aim(Goal::Ratio(1.3));
     let mut figures = vec![
         one.speed(name, DIRECT.0, &direct).must(Goal::Ratio(5.0)).aim(Goal::Ratio(8.0)),
         p50,
         p99.must(Goal::Ratio(1.0)),
         per_query,
-        level(one.speed(name, HAND_WRITTEN.0, &by_hand)),
     ];
+
+    // The target holds for one flush at a time, and for whichever setting is fastest.
+    let settings =
+        [(name, &one), ("group commit, 2 flushes", &two), ("group commit, 5 flushes", &five)];
+    let [first, second, third] =
+        settings.map(|(name, runs)| runs.speed(name, HAND_WRITTEN.0, &by_hand));
+    let fastest = first.ours.median.max(second.ours.median).max(third.ours.median);
+    let level = |figure: Figure| figure.must(Goal::Ratio(0.95)).aim(Goal::Ratio(1.3));
+    figures.push(level(first));
     figures.extend(one.details(name, HAND_WRITTEN.0, &by_hand));
-    figures.push(two.speed("group commit, 2 flushes", HAND_WRITTEN.0, &by_hand));
-    figures.push(default.speed("group commit, 5 flushes", HAND_WRITTEN.0, &by_hand));
+    figures
+        .extend([second, third].map(|it| if it.ours.median == fastest { level(it) } else { it }));
+    figures.push(one.speed(name, YIELDING.0, &yielding));
     Ok(figures)
 }
 

@@ -20,8 +20,9 @@ pub const DEFAULT_WINDOW: Duration = Duration::from_millis(50);
 pub enum Method {
     /// One query a write, and a connection a caller.
     Direct { connections: usize },
-    /// A channel into one task, which merges whatever has arrived, writes it, and answers.
-    HandWritten,
+    /// A channel into one task, which merges whatever has arrived, writes it, and answers. If it
+    /// `yields` then, the callers that it has answered are back in time for the next batch.
+    HandWritten { yields: bool },
     /// Flow, merging. A zero window is group commit.
     Flow { window: Duration, flushes: usize },
 }
@@ -30,7 +31,7 @@ impl Method {
     pub fn connections(self) -> usize {
         match self {
             Self::Direct { connections } => connections,
-            Self::HandWritten => 1,
+            Self::HandWritten { .. } => 1,
             Self::Flow { flushes, .. } => flushes,
         }
     }
@@ -58,9 +59,9 @@ impl Writer {
         let written = rows.clone();
         let path = match method {
             Method::Direct { .. } => Path::Direct(lab.store.clone()),
-            Method::HandWritten => {
+            Method::HandWritten { yields } => {
                 let (sender, receiver) = mpsc::channel(BATCH);
-                let task = group_commit(lab.store.clone(), receiver, written);
+                let task = group_commit(lab.clone(), receiver, written, yields);
                 lab.rt.runtime().spawn(Box::pin(task));
                 Path::HandWritten(sender)
             }
@@ -106,17 +107,21 @@ impl Writer {
 }
 
 async fn group_commit(
-    store: Store,
+    lab: Lab,
     mut requests: mpsc::Receiver<Request>,
     written: Arc<AtomicU64>,
+    yields: bool,
 ) {
     let (mut arrived, mut sums, mut rows) = (Vec::new(), HashMap::default(), Vec::new());
     while requests.recv_many(&mut arrived, BATCH).await > 0 {
         arrived.iter().for_each(|&((key, amount), _)| *sums.entry(key).or_default() += amount);
         rows.extend(sums.drain());
-        let result = store.add_counts(fastrand::u128(..), &rows).await.map_err(Arc::new);
+        let result = lab.store.add_counts(fastrand::u128(..), &rows).await.map_err(Arc::new);
         written.fetch_add(rows.len() as u64, Relaxed);
         rows.clear();
         arrived.drain(..).for_each(|(_, reply)| _ = reply.send(result.clone()));
+        if yields {
+            lab.rt.yield_now().await;
+        }
     }
 }
