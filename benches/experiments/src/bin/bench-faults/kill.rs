@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use flow_batch::{Batch, Batcher, Builder};
 use flow_demo::store::Event;
-use flow_experiments::{Lab, counter_sink};
+use flow_experiments::{Count, Lab};
 use flow_harness::{Figure, Options};
 use futures_lite::future::try_zip;
 use rustix::process::Signal;
@@ -20,6 +20,8 @@ use crate::{KEYS, count};
 const CALLERS: usize = 20;
 /// Counts are enqueued this many at a time, with a millisecond between.
 const STRIDE: i64 = 100;
+/// Whenever the kill comes, some counts are in flight, which `health` must have owned up to.
+const SINK_DELAY: Duration = Duration::from_millis(20);
 /// Later than any time that the victim writes.
 const NEXT_UPDATE: i64 = i64::MAX;
 
@@ -100,7 +102,11 @@ async fn insert_events(
 }
 
 async fn enqueue_counts(lab: &Lab) -> Result<Infallible> {
-    let (counts, presence) = (counter_sink(&lab.rt, &lab.store).build()?, presence(lab)?);
+    let builder = Batcher::builder_with(lab.clone(), async |lab, batch: Batch<Count>| {
+        lab.rt.sleep(SINK_DELAY).await;
+        lab.store.add_counts(batch.id().as_u128(), &batch).await
+    });
+    let (counts, presence) = (lab.rt.configure(builder, Builder::runtime).build()?, presence(lab)?);
     let mut admitted_by = Vec::new();
     loop {
         let first = admitted_by.len() as i64;

@@ -52,7 +52,9 @@ fn soak(options: &Options) -> Result<Vec<Figure>> {
         let (early, late) = (quarter(1), quarter(3));
         ensure!(
             late.median <= early.median + HEAP_SLACK,
-            "the heap grew from {early:?} to {late:?}"
+            "the heap grew from {} to {} B",
+            early.median,
+            late.median
         );
         figures.push(Figure::new("heap, second quarter", early, Unit::Bytes).on("both"));
         figures.push(Figure::new("heap, last quarter", late, Unit::Bytes).on("both"));
