@@ -104,6 +104,14 @@ async fn drain(child: Child<Report>) -> Result<Sums> {
     Ok(accepted)
 }
 
+/// What a service's producers, sink and hook share.
+#[derive(Default)]
+struct Books {
+    accepted: AtomicI64,
+    stalled: AtomicUsize,
+    handed_back: Mutex<Sums>,
+}
+
 impl Service {
     fn start(self, lab: &Lab) -> Result<Child<Report>> {
         Child::start(lab, Role::Service(self))
@@ -111,14 +119,13 @@ impl Service {
 
     /// The child's side.
     pub async fn run(self, lab: Lab) -> Result<()> {
-        let accepted = Arc::new(AtomicI64::new(0));
-        let handed_back = Arc::new(Mutex::new(Sums::default()));
-        let batcher = self.batcher(&lab, accepted.clone(), handed_back.clone())?;
+        let books = Arc::new(Books::default());
+        let batcher = self.batcher(&lab, books.clone())?;
         // With no deadline, only a second signal can end a stalled drain.
         let closed = batcher.close_on_signals([Signal::Terminate], Duration::MAX);
-        let producers = lab.rt.fan_out(PRODUCERS, |index| {
-            self.produce(batcher.clone(), index as u64, accepted.clone())
-        });
+        let producers = lab
+            .rt
+            .fan_out(PRODUCERS, |index| self.produce(batcher.clone(), index as u64, books.clone()));
         let refused = async {
             let accepted = Sums::from_iter(producers.await);
             report(Report::Draining);
@@ -132,34 +139,25 @@ impl Service {
         };
         let metrics = batcher.metrics();
         ensure!(metrics.adds == accepted.total() as u64 && metrics.pending == 0, "{metrics:?}");
-        let handed_back = handed_back.lock().unwrap().clone();
+        let handed_back = books.handed_back.lock().unwrap().clone();
         report(Report::Ended(Ending { accepted, handed_back, unwritten }));
         Ok(())
     }
 
-    fn batcher(
-        self,
-        lab: &Lab,
-        accepted: Arc<AtomicI64>,
-        handed_back: Arc<Mutex<Sums>>,
-    ) -> Result<Counters> {
-        let state = (lab.store.clone(), accepted, Arc::new(AtomicUsize::new(0)));
-        let sink = move |(store, accepted, stalled): (
-            flow_demo::store::Store,
-            Arc<AtomicI64>,
-            Arc<AtomicUsize>,
-        ),
-                         batch: Batch<Count>| async move {
-            if self.stalls && accepted.load(SeqCst) >= self.writes {
-                // Once every slot is here, no write is under way that could still commit.
-                if stalled.fetch_add(1, SeqCst) + 1 == FLUSHES {
-                    report(Report::Loaded);
+    fn batcher(self, lab: &Lab, books: Arc<Books>) -> Result<Counters> {
+        let state = (lab.store.clone(), books.clone());
+        let builder =
+            Batcher::builder_with(state, move |(store, books), batch: Batch<Count>| async move {
+                if self.stalls && books.accepted.load(SeqCst) >= self.writes {
+                    // Once every slot is here, no write is under way that could still commit.
+                    if books.stalled.fetch_add(1, SeqCst) + 1 == FLUSHES {
+                        report(Report::Loaded);
+                    }
+                    pending::<()>().await;
                 }
-                pending::<()>().await;
-            }
-            store.add_counts(batch.id().as_u128(), &batch).await
-        };
-        let mut builder = lab.rt.configure(Batcher::builder_with(state, sink), Builder::runtime);
+                store.add_counts(batch.id().as_u128(), &batch).await
+            });
+        let mut builder = lab.rt.configure(builder, Builder::runtime);
         if self.contends {
             builder = merged(builder).flush_age(Duration::ZERO).max_buffer(50);
             // PostgreSQL ends a deadlock with an error, which a retry would hide. SQLite cannot
@@ -173,12 +171,12 @@ impl Service {
             if !self.stalls {
                 eprintln!("a batch failed: {error}");
             }
-            batch.iter().for_each(|&count| handed_back.lock().unwrap().add(count));
+            batch.iter().for_each(|&count| books.handed_back.lock().unwrap().add(count));
         });
         Ok(builder.build()?)
     }
 
-    async fn produce(self, batcher: Counters, index: u64, accepted: Arc<AtomicI64>) -> Sums {
+    async fn produce(self, batcher: Counters, index: u64, books: Arc<Books>) -> Sums {
         let mut random = fastrand::Rng::with_seed(self.seed * PRODUCERS as u64 + index);
         let mut sums = Sums::zeroes(KEYS);
         loop {
@@ -187,7 +185,7 @@ impl Service {
                 return sums;
             }
             sums.add(count);
-            if accepted.fetch_add(1, SeqCst) + 1 == self.writes && !self.stalls {
+            if books.accepted.fetch_add(1, SeqCst) + 1 == self.writes && !self.stalls {
                 report(Report::Loaded);
             }
         }
