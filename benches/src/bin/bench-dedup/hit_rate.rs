@@ -64,9 +64,9 @@ async fn hit_rate(cache: impl Subject<u64, u64>, trace: &[u64]) -> f64 {
     for &key in trace {
         let load = async {
             loads += 1;
-            key
+            Ok(key)
         };
-        assert_eq!(cache.call(&key, load).await, key);
+        assert_eq!(cache.call(&key, load).await.unwrap(), key);
     }
     100.0 * (trace.len() - loads) as f64 / trace.len() as f64
 }

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flow_dedup::{Builder, Dedup, DedupFn, Eviction};
+use flow_dedup::{Builder, Dedup, DedupFn, Error, Eviction};
 use flow_harness::Rt;
 use foldhash::fast::RandomState;
 
@@ -20,10 +20,18 @@ pub struct Shape {
     pub ttl: Option<Duration>,
 }
 
+pub trait Load<V>: Future<Output = Result<V, Infallible>> + Send {}
+impl<V, F: Future<Output = Result<V, Infallible>> + Send> Load<V> for F {}
+
+pub trait Reply<V, E>: Future<Output = Result<V, E>> + Send {}
+impl<V, E, F: Future<Output = Result<V, E>> + Send> Reply<V, E> for F {}
+
 pub trait Subject<K, V>: Clone + Send + Sync + 'static {
-    /// Gives the key's value, from `load` if need be.
-    fn call(&self, key: &K, load: impl Future<Output = V> + Send)
-    -> impl Future<Output = V> + Send;
+    type Error: std::fmt::Debug;
+
+    /// Gives the key's value, from `load` if need be. It returns the subject's own future, since
+    /// a wrapper around it would cost as much as a hit.
+    fn call(&self, key: &K, load: impl Load<V>) -> impl Reply<V, Self::Error>;
 
     /// The loads of a subject that brings its own loader, and so ignores `load`.
     fn own_loads(&self) -> usize {
@@ -73,19 +81,19 @@ async fn echo(key: u64) -> Result<u64, Infallible> {
     Ok(key)
 }
 
-async fn infallible<V>(load: impl Future<Output = V>) -> Result<V, Infallible> {
-    Ok(load.await)
-}
-
 impl<K: Datum, V: Datum> Subject<K, V> for Flow<K, V> {
-    async fn call(&self, key: &K, load: impl Future<Output = V> + Send) -> V {
-        Dedup::call(self, key, || infallible(load)).await.unwrap()
+    type Error = Error<Infallible>;
+
+    fn call(&self, key: &K, load: impl Load<V>) -> impl Reply<V, Self::Error> {
+        Dedup::call(self, key, || load)
     }
 }
 
 impl Subject<u64, u64> for Wrapped {
-    async fn call(&self, key: &u64, _: impl Future<Output = u64> + Send) -> u64 {
-        DedupFn::call(self, *key).await.unwrap()
+    type Error = Error<Infallible>;
+
+    fn call(&self, key: &u64, _: impl Load<u64>) -> impl Reply<u64, Self::Error> {
+        DedupFn::call(self, *key)
     }
 
     fn own_loads(&self) -> usize {
@@ -105,8 +113,10 @@ pub fn moka<K: Datum, V: Datum>(_: &Rt, shape: Shape) -> Moka<K, V> {
 }
 
 impl<K: Datum, V: Datum> Subject<K, V> for Moka<K, V> {
-    async fn call(&self, key: &K, load: impl Future<Output = V> + Send) -> V {
-        self.try_get_with_by_ref(key, infallible(load)).await.unwrap()
+    type Error = Arc<Infallible>;
+
+    fn call(&self, key: &K, load: impl Load<V>) -> impl Reply<V, Self::Error> {
+        self.try_get_with_by_ref(key, load)
     }
 
     async fn drain(&self) {
@@ -123,8 +133,10 @@ pub fn quick<K: Datum, V: Datum>(_: &Rt, shape: Shape) -> Quick<K, V> {
 }
 
 impl<K: Datum, V: Datum> Subject<K, V> for Quick<K, V> {
-    async fn call(&self, key: &K, load: impl Future<Output = V> + Send) -> V {
-        self.get_or_insert_async(key, infallible(load)).await.unwrap()
+    type Error = Infallible;
+
+    fn call(&self, key: &K, load: impl Load<V>) -> impl Reply<V, Self::Error> {
+        self.get_or_insert_async(key, load)
     }
 }
 
@@ -136,8 +148,10 @@ pub fn cached_group(_: &Rt, shape: Shape) -> CachedGroup {
 }
 
 impl Subject<u64, u64> for CachedGroup {
-    async fn call(&self, key: &u64, load: impl Future<Output = u64> + Send) -> u64 {
-        self.get(*key, || infallible(load)).await.unwrap()
+    type Error = Infallible;
+
+    fn call(&self, key: &u64, load: impl Load<u64>) -> impl Reply<u64, Self::Error> {
+        self.get(*key, || load)
     }
 }
 
@@ -149,8 +163,10 @@ pub fn group(_: &Rt, shape: Shape) -> Group {
 }
 
 impl Subject<u64, u64> for Group {
-    async fn call(&self, key: &u64, load: impl Future<Output = u64> + Send) -> u64 {
-        self.do_call(*key, || infallible(load)).await.unwrap()
+    type Error = Infallible;
+
+    fn call(&self, key: &u64, load: impl Load<u64>) -> impl Reply<u64, Self::Error> {
+        self.do_call(*key, || load)
     }
 }
 
@@ -159,24 +175,28 @@ impl Subject<u64, u64> for Group {
 pub struct ByHand<C>(pub C);
 
 impl Subject<u64, u64> for ByHand<Flow> {
-    async fn call(&self, key: &u64, load: impl Future<Output = u64> + Send) -> u64 {
+    type Error = Infallible;
+
+    async fn call(&self, key: &u64, load: impl Load<u64>) -> Result<u64, Self::Error> {
         let Some(value) = self.0.get(key) else {
-            let value = load.await;
+            let value = load.await?;
             self.0.insert(*key, value);
-            return value;
+            return Ok(value);
         };
-        value
+        Ok(value)
     }
 }
 
 impl Subject<u64, u64> for ByHand<Quick> {
-    async fn call(&self, key: &u64, load: impl Future<Output = u64> + Send) -> u64 {
+    type Error = Infallible;
+
+    async fn call(&self, key: &u64, load: impl Load<u64>) -> Result<u64, Self::Error> {
         let Some(value) = self.0.get(key) else {
-            let value = load.await;
+            let value = load.await?;
             self.0.insert(*key, value);
-            return value;
+            return Ok(value);
         };
-        value
+        Ok(value)
     }
 }
 
@@ -188,9 +208,11 @@ pub enum Reload {
 }
 
 impl Subject<u64, u64> for Reload {
-    async fn call(&self, key: &u64, load: impl Future<Output = u64> + Send) -> u64 {
+    type Error = Error<Infallible>;
+
+    async fn call(&self, key: &u64, load: impl Load<u64>) -> Result<u64, Self::Error> {
         match self {
-            Self::Force(flow) => flow.force(key, || infallible(load)).await.unwrap(),
+            Self::Force(flow) => flow.force(key, || load).await,
             Self::InvalidateAndCall(flow) => {
                 flow.invalidate(key);
                 Subject::call(flow, key, load).await

@@ -22,9 +22,9 @@ async fn call_each<'a, K: Datum, V: Datum>(
     for (number, key) in keys {
         let load = async {
             loads += 1;
-            V::of(number)
+            Ok(V::of(number))
         };
-        assert_eq!(cache.call(key, load).await.number(), number);
+        assert_eq!(cache.call(key, load).await.unwrap().number(), number);
     }
     loads
 }
@@ -139,9 +139,9 @@ pub async fn slow_misses<S: Subject<u64, u64>>(cx: Cx, make: impl Make<S>) -> Sa
             for key in ((CAPACITY + task * each) as u64..).take(each) {
                 let load = async {
                     yield_now().await;
-                    key
+                    Ok(key)
                 };
-                assert_eq!(cache.call(&key, load).await, key);
+                assert_eq!(cache.call(&key, load).await.unwrap(), key);
             }
         }
     });
@@ -166,9 +166,9 @@ pub async fn stampede<S: Subject<u64, u64>>(cx: Cx, make: impl Make<S>, shape: S
                     while calls.load(Relaxed) < (round + 1) * TASKS {
                         yield_now().await;
                     }
-                    round as u64
+                    Ok(round as u64)
                 };
-                assert_eq!(cache.call(&(round as u64), load).await, round as u64);
+                assert_eq!(cache.call(&(round as u64), load).await.unwrap(), round as u64);
             }
             loads
         }
