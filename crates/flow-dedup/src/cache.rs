@@ -16,9 +16,12 @@ use flow_core::CancelToken;
 use flow_core::internal::sync::CachePadded;
 use flow_core::internal::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use flow_core::internal::{Host, ShardGuard, Shards};
+// Loom replays each execution, so a key must keep its shard.
+#[cfg(loom)]
+use foldhash::fast::FixedState as RandomState;
+#[cfg(not(loom))]
 use foldhash::fast::RandomState;
 
-pub(crate) use self::read::Start;
 use crate::Stats;
 use crate::clock::Clock;
 use crate::events::Events;
@@ -40,6 +43,8 @@ pub(crate) struct Cache<K, V, E> {
     hasher: RandomState,
     /// `max_size`, or zero if nothing is kept.
     capacity: usize,
+    /// Whether reads need the clock.
+    entries_age: bool,
     /// The entries of all shards. It changes under the lock of the shard that gains or loses one.
     len: CachePadded<AtomicUsize>,
     pub(crate) options: Options<K, V>,
@@ -76,6 +81,7 @@ impl<K, V, E> Cache<K, V, E> {
             shards: Shards::new(shards),
             hasher: RandomState::default(),
             capacity,
+            entries_age: options.entries_age().is_some(),
             len: CachePadded::default(),
             options,
             clock: Clock::new(host),

@@ -3,10 +3,8 @@ use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use flow_core::internal::turn;
-use futures_lite::future::yield_now;
-
-use crate::cache::{Cache, Start};
+use crate::cache::Cache;
+use crate::call::{Call, Kind};
 use crate::{Builder, Error, Stats};
 
 /// A cache that runs one load at a time for each key, and shares its outcome.
@@ -123,25 +121,20 @@ where
     /// Dropping this future drops its load, if it runs one. One of the callers who wait then
     /// takes over, with its own loader and a new timeout.
     #[inline]
-    pub async fn call<Q, L, F>(&self, key: &Q, loader: L) -> Result<V, Error<E>>
+    pub fn call<Q, L, F>(&self, key: &Q, loader: L) -> impl Future<Output = Result<V, Error<E>>>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
         L: FnOnce() -> F,
         F: Future<Output = Result<V, E>>,
     {
-        if turn::is_over() {
-            yield_now().await;
-        }
-        let hash = match self.cache.try_hit(key) {
-            Ok(value) => return Ok(value),
-            Err(hash) => hash,
-        };
-        let load = match self.cache.start(hash, key, false) {
-            Start::Hit(value) | Start::Refresh(value, ..) => return Ok(value),
-            Start::Load(load) => load,
-        };
-        load.run(&self.cache, loader).await
+        Call::new(
+            &self.cache,
+            Kind::MayHit,
+            loader,
+            move |caller, _| caller.cache.begin(key, caller, None),
+            |loader| loader(),
+        )
     }
 
     /// Drops the key's entry, loads it afresh, and keeps the result. Later calls join this load;
@@ -163,18 +156,23 @@ where
     /// # Cancel safety
     ///
     /// As [`call`](Self::call). The old entry is dropped in the first poll.
-    pub async fn force<Q, L, F>(&self, key: &Q, loader: L) -> Result<V, Error<E>>
+    pub fn force<Q, L, F>(&self, key: &Q, loader: L) -> impl Future<Output = Result<V, Error<E>>>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
         L: FnOnce() -> F,
         F: Future<Output = Result<V, E>>,
     {
-        let outcome = self.cache.start_afresh(key).run(&self.cache, loader).await;
-        if turn::is_over() {
-            yield_now().await;
-        }
-        outcome
+        Call::new(
+            &self.cache,
+            Kind::Loads,
+            loader,
+            move |caller, _| {
+                caller.cache.begin_afresh(key, caller);
+                None
+            },
+            |loader| loader(),
+        )
     }
 
     /// The cached value, if it has not expired. This neither loads nor waits for a load.
@@ -192,7 +190,7 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.cache.try_hit(key).map_or_else(|hash| self.cache.get(hash, key), Some)
+        self.cache.get(key)
     }
 
     /// Stores a value as the newest entry, with a full lifetime. A load under way for the key

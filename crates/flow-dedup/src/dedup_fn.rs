@@ -3,10 +3,9 @@ use std::hash::Hash;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use flow_core::internal::turn;
-use futures_lite::future::yield_now;
-
-use crate::cache::Start;
+use crate::call::{Call, Kind};
+use crate::caller::Caller;
+use crate::leftover::Leftover;
 use crate::{Dedup, Error};
 
 type BoxLoad<V, E> = Pin<Box<dyn Future<Output = Result<V, E>> + Send>>;
@@ -20,13 +19,14 @@ pub(crate) enum KeyOf<A, K> {
 
 impl<A, K> KeyOf<A, K> {
     #[inline]
-    fn with<R>(&self, args: &A, use_key: impl FnOnce(&K) -> R) -> R {
-        // Outlives `use_key`, which may have started a flight that nothing guards yet.
+    fn with<R>(&self, args: &Option<A>, use_key: impl FnOnce(&K) -> R) -> R {
+        let args = args.as_ref().expect("a call begins before its load takes the arguments");
+        // A panic in its `Drop` must not come between a refresh and its task.
         let computed;
         use_key(match self {
             Self::Itself(key_of) => key_of(args),
             Self::Computed(key_of) => {
-                computed = crate::leftover::Leftover(Some(key_of(args)));
+                computed = Leftover(Some(key_of(args)));
                 computed.0.as_ref().expect("it was just set")
             }
         })
@@ -133,24 +133,20 @@ where
     /// Dropping this future drops its load, if it runs one. One of the callers who wait then
     /// takes over, with its own arguments. A refresh goes on.
     #[inline]
-    pub async fn call(&self, args: A) -> Result<V, Error<E>> {
-        if turn::is_over() {
-            yield_now().await;
-        }
+    pub fn call(&self, args: A) -> impl Future<Output = Result<V, Error<E>>> {
         let cache = &self.dedup.cache;
-        let start = self.key_of.with(&args, |key| {
-            cache.try_hit(key).map_or_else(|hash| cache.start(hash, key, true), Start::Hit)
-        });
-        let load = match start {
-            Start::Hit(value) => return Ok(value),
-            Start::Refresh(value, ticket, deadline) => {
-                let function = self.function.clone();
-                cache.spawn_refresh(ticket, deadline, move || function(args));
-                return Ok(value);
+        let begin = move |caller: &mut Caller<K, V, E>, args: &mut Option<A>| {
+            let (cache, mut refresh) = (caller.cache, None);
+            let hit = self.key_of.with(args, |key| cache.begin(key, caller, Some(&mut refresh)));
+            if let Some((ticket, deadline)) = refresh {
+                let (function, args) = (self.function.clone(), args.take());
+                cache.spawn_refresh(ticket, deadline, move || {
+                    function(args.expect("a hit leaves the arguments"))
+                });
             }
-            Start::Load(load) => load,
+            hit
         };
-        load.run(cache, || (self.function)(args)).await
+        Call::new(cache, Kind::MayHit, args, begin, move |args| (self.function)(args))
     }
 
     /// As [`Dedup::force`], with the function as the loader.
@@ -170,14 +166,12 @@ where
     /// # Cancel safety
     ///
     /// As [`call`](Self::call). The old entry is dropped in the first poll.
-    pub async fn force(&self, args: A) -> Result<V, Error<E>> {
-        let cache = &self.dedup.cache;
-        let load = self.key_of.with(&args, |key| cache.start_afresh(key));
-        let outcome = load.run(cache, || (self.function)(args)).await;
-        if turn::is_over() {
-            yield_now().await;
-        }
-        outcome
+    pub fn force(&self, args: A) -> impl Future<Output = Result<V, Error<E>>> {
+        let begin = move |caller: &mut Caller<K, V, E>, args: &mut Option<A>| {
+            self.key_of.with(args, |key| caller.cache.begin_afresh(key, caller));
+            None
+        };
+        Call::new(&self.dedup.cache, Kind::Loads, args, begin, move |args| (self.function)(args))
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::borrow::Borrow;
 use std::sync::{Arc, OnceLock};
+use std::task::Waker;
 
-use flow_core::internal::{Line, Wakeups};
+use flow_core::internal::{Line, Place, Wakeups};
 use hashbrown::HashTable;
 
 use crate::Error;
@@ -15,7 +16,7 @@ use crate::leftover::Leftover;
 pub(crate) type Outcome<V, E> = OnceLock<Result<V, Error<E>>>;
 
 /// Names one flight for good, whoever leads it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Ticket {
     pub(crate) hash: KeyHash,
     number: u64,
@@ -34,13 +35,13 @@ pub(crate) struct Flight<K, V, E> {
     /// Only a refresh runs while its key has an entry.
     pub(crate) is_refresh: bool,
     /// Allocated when a second caller arrives.
-    pub(crate) waiters: Option<Box<Waiters<V, E>>>,
+    waiters: Option<Box<Waiters<V, E>>>,
 }
 
-pub(crate) struct Waiters<V, E> {
+struct Waiters<V, E> {
     /// Includes those who have joined but are not in `line` yet.
-    pub(crate) count: usize,
-    pub(crate) line: Line,
+    count: usize,
+    line: Line,
     outcome: Arc<Outcome<V, E>>,
 }
 
@@ -62,6 +63,32 @@ impl<K, V, E> Flight<K, V, E> {
         });
         waiters.count += 1;
         waiters.outcome.clone()
+    }
+
+    fn joined(&mut self) -> &mut Waiters<V, E> {
+        self.waiters.as_mut().expect("the caller has joined")
+    }
+
+    /// A waiter who was called, but found that another had taken over, goes to the back.
+    pub(crate) fn get_in_line(
+        &mut self,
+        place: &mut Option<Place>,
+        waker: &Waker,
+        wakeups: &mut Wakeups,
+    ) {
+        let line = &mut self.joined().line;
+        if let Some(called) = place.take_if(|own| line.poll(own, waker, wakeups).is_ready()) {
+            line.leave(called, wakeups);
+        }
+        place.get_or_insert_with(|| line.join((), waker));
+    }
+
+    pub(crate) fn leave(&mut self, place: Option<Place>, wakeups: &mut Wakeups) {
+        let waiters = self.joined();
+        waiters.count -= 1;
+        if let Some(place) = place {
+            waiters.line.leave(place, wakeups);
+        }
     }
 
     #[inline]
@@ -138,14 +165,17 @@ impl<K, V, E> Flights<K, V, E> {
         Ticket { hash, number: self.started }
     }
 
-    #[inline]
+    #[inline(always)]
     fn file(&mut self, flight: Flight<K, V, E>) {
-        if self.first.is_none() {
-            self.first = Some(flight);
-        } else {
-            let hash_of = |flight: &Flight<K, V, E>| flight.fingerprint.table_hash();
-            self.others.insert_unique(hash_of(&flight), flight, hash_of);
+        match &mut self.first {
+            empty @ None => *empty = Some(flight),
+            Some(_) => self.file_with_others(flight),
         }
+    }
+
+    fn file_with_others(&mut self, flight: Flight<K, V, E>) {
+        let hash_of = |flight: &Flight<K, V, E>| flight.fingerprint.table_hash();
+        self.others.insert_unique(hash_of(&flight), flight, hash_of);
     }
 
     /// The flight that a new call for `key` would join.

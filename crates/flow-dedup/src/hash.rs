@@ -1,5 +1,5 @@
 /// A key is hashed once: one half picks its shard, and the other is its [`Fingerprint`].
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct KeyHash(pub(crate) u64);
 
 impl KeyHash {

@@ -37,6 +37,8 @@
 mod bounds;
 mod builder;
 mod cache;
+mod call;
+mod caller;
 mod clock;
 mod dedup;
 mod dedup_fn;
@@ -45,14 +47,12 @@ mod events;
 mod eviction;
 mod flights;
 mod hash;
-mod leader;
 mod leftover;
 mod options;
 mod refresh;
 mod stats;
 mod store;
 mod sweep;
-mod waiter;
 
 use bounds::{Failure, Key, Value};
 pub use builder::Builder;

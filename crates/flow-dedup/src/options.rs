@@ -55,6 +55,15 @@ impl<K, V> Options<K, V> {
         !is_forever(self.refresh_after)
     }
 
+    /// The option by which an entry's age matters, if there is one.
+    pub(crate) fn entries_age(&self) -> Option<&'static str> {
+        first_of([
+            (!is_forever(self.ttl) && self.keeps_nothing().is_none(), "`ttl`"),
+            (self.ttl_for.is_some(), "`ttl_for`"),
+            (self.refreshes(), "`refresh_after`"),
+        ])
+    }
+
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
         let zero = first_of([
             (self.timeout.is_zero(), "timeout"),
@@ -83,12 +92,7 @@ impl<K, V> Options<K, V> {
 
     /// The runtime to use, if any option needs one.
     pub(crate) fn host(&self, given: Option<Host>) -> Result<Option<Host>, ConfigError> {
-        let needed_by = first_of([
-            (!is_forever(self.ttl) && self.keeps_nothing().is_none(), "`ttl`"),
-            (self.ttl_for.is_some(), "`ttl_for`"),
-            (self.refreshes(), "`refresh_after`"),
-            (!is_forever(self.timeout), "`timeout`"),
-        ]);
+        let needed_by = self.entries_age().or((!is_forever(self.timeout)).then_some("`timeout`"));
         let pick =
             |option| given.or_else(Host::pick_following).ok_or_else(|| Host::missing(option));
         needed_by.map(pick).transpose()

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use futures_lite::FutureExt;
 
 use crate::cache::Cache;
+use crate::call::{Call, Kind};
+use crate::caller::Caller;
 use crate::clock::Tick;
 use crate::flights::Ticket;
-use crate::leader::Leader;
 use crate::leftover::Leftover;
 use crate::{Error, Failure, Key, Value};
 
@@ -38,7 +39,11 @@ impl<K: Key, V: Value, E: Failure> Cache<K, V, E> {
         let refresh = async move {
             unstarted.ticket = None;
             let cache = &unstarted.cache;
-            let load = Leader::new(cache, ticket, deadline).run(loader);
+            let begin = move |caller: &mut Caller<K, V, E>, _: &mut _| {
+                caller.lead(ticket, deadline);
+                None
+            };
+            let load = Call::new(cache, Kind::Loads, loader, begin, |loader| loader());
             match AssertUnwindSafe(load).catch_unwind().await {
                 Ok(Ok(value)) => drop(Leftover(Some(value))),
                 Ok(Err(error)) => cache.log_failed_refresh(&error),

@@ -101,6 +101,11 @@ impl<K, V> Store<K, V> {
     }
 
     #[inline]
+    pub(crate) fn entry(&self, id: Id) -> &Entry<K, V> {
+        &self.entries[id]
+    }
+
+    #[inline]
     pub(crate) fn expiry(&self, id: Id) -> Tick {
         let due = self.entries[id].due;
         self.late_expiries.get(id.place()).map_or(due, |&late| late.max(due))

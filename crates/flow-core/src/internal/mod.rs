@@ -24,7 +24,7 @@ pub use host::Host;
 pub use latch::{Latch, LatchWait};
 pub use line::{Line, Place};
 pub use pinned::pinned_at;
-pub use shards::{ShardGuard, Shards};
+pub use shards::{OpenShard, ShardGuard, Shards};
 pub use throttle::Throttle;
 pub use timer::{Timer, deadline, is_forever};
 pub use unwind::{Panic, catch, contain};

@@ -76,35 +76,15 @@ impl<T, X> Shards<T, X> {
         self.shards.len()
     }
 
-    /// Looks for something without the lock. After `None`, look again under [`lock`](Self::lock):
-    /// `find` may not have run.
+    /// The shard, if it can be read without its lock.
     #[inline]
-    pub fn find<R>(&self, pick: usize, find: impl FnOnce(&T) -> Option<R>) -> Option<R> {
+    pub fn open(&self, pick: usize) -> Option<OpenShard<'_, T, X>> {
         let index = pick & (self.count() - 1);
-        let shard = &self.shards[index];
-        if !shard.is_open.load(Relaxed) {
-            return None;
-        }
-        let seat = &self.seats[USUAL_SEAT.with(Cell::get) & (self.seats.len() - 1)];
-        if seat.shard.compare_exchange(VACANT, index, SeqCst, Relaxed).is_err() {
-            // Threads that meet move apart, until each has a seat of its own.
-            USUAL_SEAT.with(|usual| usual.set(usual.get().wrapping_add(1)));
-            return None;
-        }
-        let _seated = Seated(seat);
-        model_seq_cst();
-        if !shard.is_open.load(SeqCst) {
-            return None;
-        }
-        // SAFETY: we took the seat and then saw the shard open; a writer closes it and then looks
-        // at the seats. All four are `SeqCst`, so the next writer sees us, and waits for `_seated`
-        // to drop. Earlier writes came before the store that opened the shard.
-        let found = shard.data.with(|data| find(unsafe { &*data }))?;
-        seat.finds.store(seat.finds.load(Relaxed) + 1, Relaxed);
-        Some(found)
+        let shard = &*self.shards[index];
+        shard.is_open.load(Relaxed).then_some(OpenShard { shard, index, seats: &self.seats })
     }
 
-    /// How often [`find`](Self::find) has given something.
+    /// How often [`OpenShard::find`] has given something.
     pub fn finds(&self) -> u64 {
         self.seats.iter().map(|seat| seat.finds.load(Relaxed)).sum()
     }
@@ -115,6 +95,37 @@ impl<T, X> Shards<T, X> {
         let index = pick & (self.count() - 1);
         let shard = &*self.shards[index];
         ShardGuard { locked: shard.locked.lock(), shard, index, seats: &self.seats }
+    }
+}
+
+/// A shard that was open a moment ago.
+pub struct OpenShard<'a, T, X> {
+    shard: &'a Shard<T, X>,
+    index: usize,
+    seats: &'a [CachePadded<Seat>],
+}
+
+impl<T, X> OpenShard<'_, T, X> {
+    /// Looks for something. After `None`, look again under the lock: `find` may not have run.
+    #[inline]
+    pub fn find<R>(self, find: impl FnOnce(&T) -> Option<R>) -> Option<R> {
+        let seat = &self.seats[USUAL_SEAT.with(Cell::get) & (self.seats.len() - 1)];
+        if seat.shard.compare_exchange(VACANT, self.index, SeqCst, Relaxed).is_err() {
+            // Threads that meet move apart, until each has a seat of its own.
+            USUAL_SEAT.with(|usual| usual.set(usual.get().wrapping_add(1)));
+            return None;
+        }
+        let _seated = Seated(seat);
+        model_seq_cst();
+        if !self.shard.is_open.load(SeqCst) {
+            return None;
+        }
+        // SAFETY: we took the seat and then saw the shard open; a writer closes it and then looks
+        // at the seats. All four are `SeqCst`, so the next writer sees us, and waits for `_seated`
+        // to drop. Earlier writes came before the store that opened the shard.
+        let found = self.shard.data.with(|data| find(unsafe { &*data }))?;
+        seat.finds.store(seat.finds.load(Relaxed) + 1, Relaxed);
+        Some(found)
     }
 }
 
@@ -153,7 +164,7 @@ impl<T, X> ShardGuard<'_, T, X> {
         (self.shard.data.with_mut(|data| unsafe { &mut *data }), &mut self.locked.extra)
     }
 
-    /// Notes a read that [`Shards::find`] could have served. A streak of them opens the shard.
+    /// Notes a read that [`OpenShard::find`] could have served. A streak of them opens the shard.
     #[inline]
     pub fn note_read(&mut self) {
         if self.locked.reads_since_write < STREAK_A_SEAT * self.seats.len() {

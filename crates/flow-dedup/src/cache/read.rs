@@ -4,131 +4,58 @@ use std::borrow::Borrow;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use flow_core::internal::Id;
+
 use super::{Cache, Shard};
+use crate::caller::Caller;
 use crate::clock::Tick;
-use crate::flights::{Outcome, Ticket};
+use crate::flights::Ticket;
 use crate::hash::KeyHash;
-use crate::leader::Leader;
 use crate::store::Removed;
-use crate::waiter::Waiter;
-use crate::{Error, Failure, Key, Value};
+use crate::{Failure, Key, Value};
 
-pub(crate) enum Start<V, E> {
-    Hit(V),
-    /// A hit, whose caller is to run this load in the background.
-    Refresh(V, Ticket, Tick),
-    Load(Load<V, E>),
-}
+/// A refresh that has its flight, and needs a task to lead it.
+pub(crate) type Refresh = Option<(Ticket, Tick)>;
 
-/// A caller's part in a flight, which it must take up with [`Load::run`] before it next waits.
-pub(crate) enum Load<V, E> {
-    Lead(Ticket, Tick),
-    Join(Ticket, Arc<Outcome<V, E>>),
-}
-
-impl<V: Value, E: Failure> Load<V, E> {
-    #[inline]
-    pub(crate) async fn run<K: Key, F: Future<Output = Result<V, E>>>(
-        self,
-        cache: &Arc<Cache<K, V, E>>,
-        loader: impl FnOnce() -> F,
-    ) -> Result<V, Error<E>> {
-        let (ticket, deadline) = match self {
-            Self::Lead(ticket, deadline) => (ticket, deadline),
-            Self::Join(ticket, outcome) => match Waiter::new(cache, ticket, outcome).await {
-                std::ops::ControlFlow::Break(outcome) => return outcome,
-                std::ops::ControlFlow::Continue(deadline) => (ticket, deadline),
-            },
-        };
-        Leader::new(cache, ticket, deadline).run(loader).await
-    }
-}
-
-/// What the store has for a key, seen under the lock.
-enum Found<V> {
+/// What a look at an entry finds.
+enum Found<K, V> {
     Fresh(V),
     /// Alive, and due for a refresh.
-    Aging(V, flow_core::internal::Id),
-    Nothing,
+    Aging(V),
+    Expired(Removed<K, V>),
 }
 
 impl<K: Key, V: Value, E: Failure> Cache<K, V, E> {
-    /// The fast path, which takes no lock. After `Err`, go on to `start` with the hash.
     #[inline]
-    pub(crate) fn try_hit<Q>(self: &Arc<Self>, key: &Q) -> Result<V, KeyHash>
+    pub(crate) fn get<Q>(self: &Arc<Self>, key: &Q) -> Option<V>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.revive_sweep();
         let hash = self.hash(key);
-        let hit = self.shards.find(hash.shard(), |store| {
-            let (_, entry) = store.find(hash.fingerprint(), key)?;
-            (!self.clock.has_reached(entry.due)).then(|| entry.read())
-        });
-        hit.ok_or(hash)
+        self.hit_without_lock(hash, key).or_else(|| self.get_under_lock(hash, key))
     }
 
-    #[inline(never)]
-    pub(crate) fn get<Q>(&self, hash: KeyHash, key: &Q) -> Option<V>
+    /// Gives a hit, or else gives `caller` a role. A caller who can run a refresh passes a place
+    /// for one.
+    #[inline]
+    pub(crate) fn begin<Q>(
+        self: &Arc<Self>,
+        key: &Q,
+        caller: &mut Caller<K, V, E>,
+        refresh: Option<&mut Refresh>,
+    ) -> Option<V>
     where
         K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        let mut expired = None;
-        let mut shard = self.lock(hash);
-        match self.look_up(&mut shard, hash, key, &mut expired) {
-            Found::Fresh(value) | Found::Aging(value, _) => Some(value),
-            Found::Nothing => {
-                shard.read().1.counts.misses += 1;
-                None
-            }
-        }
+        let hash = self.hash(key);
+        self.hit_without_lock(hash, key)
+            .or_else(|| self.begin_under_lock(hash, key, caller, refresh))
     }
 
-    #[inline(never)]
-    pub(crate) fn start<Q>(&self, hash: KeyHash, key: &Q, can_refresh: bool) -> Start<V, E>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ToOwned<Owned = K> + ?Sized,
-    {
-        loop {
-            let mut expired = None;
-            let aging;
-            let mut shard = self.lock(hash);
-            aging = match self.look_up(&mut shard, hash, key, &mut expired) {
-                Found::Aging(value, id) if can_refresh => Some((value, id)),
-                Found::Fresh(value) | Found::Aging(value, _) => return Start::Hit(value),
-                Found::Nothing => None,
-            };
-            let (_, traffic) = shard.read();
-            let flight = traffic.flights.find(hash, key);
-            if let Some((_, id)) = aging {
-                let refresh = flight.is_none().then(|| self.start_refresh(&mut shard, hash, key));
-                // The readers who follow take the fast path again.
-                shard.write().0.put_off_refresh(id, self.clock.after(self.options.refresh_after));
-                let (value, _) = aging.expect("it was just matched");
-                return match refresh {
-                    Some((ticket, deadline)) => Start::Refresh(value, ticket, deadline),
-                    None => Start::Hit(value),
-                };
-            }
-            let Some(flight) = flight else {
-                return Start::Load(self.start_load(&mut shard, hash, key));
-            };
-            let ticket = flight.ticket(hash);
-            if !self.is_overdue(flight) {
-                traffic.counts.joined += 1;
-                return Start::Load(Load::Join(ticket, flight.join()));
-            }
-            // Its leader is not being polled. This caller came too late to share its failure.
-            drop(shard);
-            self.time_out_if_overdue(ticket);
-        }
-    }
-
-    /// Drops the entry and the flight of `key`, and starts a flight, in one step.
-    pub(crate) fn start_afresh<Q>(&self, key: &Q) -> Load<V, E>
+    /// Drops the entry and the flight of `key`, and has `caller` lead a new flight, in one step.
+    pub(crate) fn begin_afresh<Q>(&self, key: &Q, caller: &mut Caller<K, V, E>)
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
@@ -137,57 +64,148 @@ impl<K: Key, V: Value, E: Failure> Cache<K, V, E> {
         let _forgotten;
         let mut shard = self.lock(hash);
         _forgotten = self.forget(&mut shard, hash, key);
-        self.start_load(&mut shard, hash, key)
+        self.start_load(&mut shard, hash, key.to_owned(), caller);
     }
 
     #[inline]
-    fn start_load<Q>(&self, shard: &mut Shard<K, V, E>, hash: KeyHash, key: &Q) -> Load<V, E>
-    where
-        Q: ToOwned<Owned = K> + ?Sized,
-    {
-        let deadline = self.clock.after(self.options.timeout);
-        let (_, traffic) = shard.read();
-        traffic.counts.misses += 1;
-        Load::Lead(traffic.flights.start(hash, key.to_owned(), deadline, false), deadline)
-    }
-
-    fn start_refresh<Q>(&self, shard: &mut Shard<K, V, E>, hash: KeyHash, key: &Q) -> (Ticket, Tick)
-    where
-        Q: ToOwned<Owned = K> + ?Sized,
-    {
-        let deadline = self.clock.after(self.options.timeout);
-        let (_, traffic) = shard.read();
-        traffic.counts.refreshes += 1;
-        (traffic.flights.start(hash, key.to_owned(), deadline, true), deadline)
-    }
-
-    /// Counts a hit, or moves an entry that has expired to `expired`.
-    #[inline]
-    fn look_up<Q>(
-        &self,
-        shard: &mut Shard<K, V, E>,
-        hash: KeyHash,
-        key: &Q,
-        expired: &mut Option<Removed<K, V>>,
-    ) -> Found<V>
+    fn hit_without_lock<Q>(self: &Arc<Self>, hash: KeyHash, key: &Q) -> Option<V>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let (store, traffic) = shard.read();
-        let Some((id, entry)) = store.find(hash.fingerprint(), key) else { return Found::Nothing };
-        let is_due = self.clock.has_reached(entry.due);
-        if is_due && (store.expiry(id) == entry.due || self.clock.has_reached(store.expiry(id))) {
-            traffic.counts.expired += 1;
-            *expired = Some(self.remove(shard, id));
-            return Found::Nothing;
+        let shard = self.shards.open(hash.shard())?;
+        // The clock comes first, so that its arithmetic overlaps with the search.
+        let mut now = Tick::EARLIEST;
+        if self.entries_age {
+            self.revive_sweep();
+            now = self.clock.now();
         }
+        shard.find(|store| {
+            let (_, entry) = store.find(hash.fingerprint(), key)?;
+            (now < entry.due).then(|| entry.read())
+        })
+    }
+
+    #[inline(never)]
+    fn get_under_lock<Q>(self: &Arc<Self>, hash: KeyHash, key: &Q) -> Option<V>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        self.revive_sweep();
+        let _expired;
+        let mut shard = self.lock(hash);
+        if let Some((id, _)) = shard.read().0.find(hash.fingerprint(), key) {
+            match self.look_at(&mut shard, id) {
+                Found::Fresh(value) | Found::Aging(value) => return Some(value),
+                Found::Expired(entry) => _expired = entry,
+            }
+        }
+        shard.read().1.counts.misses += 1;
+        None
+    }
+
+    #[inline(never)]
+    fn begin_under_lock<Q>(
+        self: &Arc<Self>,
+        hash: KeyHash,
+        key: &Q,
+        caller: &mut Caller<K, V, E>,
+        refresh: Option<&mut Refresh>,
+    ) -> Option<V>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        self.revive_sweep();
+        loop {
+            let (_expired, mut aging);
+            let mut shard = self.lock(hash);
+            if let Some((id, _)) = shard.read().0.find(hash.fingerprint(), key) {
+                match self.look_at(&mut shard, id) {
+                    Found::Fresh(value) => return Some(value),
+                    Found::Expired(entry) => _expired = entry,
+                    Found::Aging(value) => {
+                        aging = Some(value);
+                        if let Some(refresh) = refresh {
+                            *refresh = self.start_refresh(&mut shard, hash, key, id);
+                        }
+                        return aging.take();
+                    }
+                }
+            }
+            let (_, traffic) = shard.read();
+            let Some(flight) = traffic.flights.find(hash, key) else {
+                self.start_load(&mut shard, hash, key.to_owned(), caller);
+                return None;
+            };
+            let ticket = flight.ticket(hash);
+            if !self.is_overdue(flight) {
+                traffic.counts.joined += 1;
+                caller.wait(ticket, flight.join());
+                return None;
+            }
+            // Its leader is not being polled. This caller came too late to share its failure.
+            drop(shard);
+            self.time_out_if_overdue(ticket);
+        }
+    }
+
+    /// Counts a hit, or removes the entry if it has expired.
+    #[inline]
+    fn look_at(&self, shard: &mut Shard<K, V, E>, id: Id) -> Found<K, V> {
+        let (store, traffic) = shard.read();
+        let now = if self.entries_age { self.clock.now() } else { Tick::EARLIEST };
+        if now >= store.expiry(id) {
+            traffic.counts.expired += 1;
+            return Found::Expired(self.remove(shard, id));
+        }
+        let entry = store.entry(id);
         let value = entry.read();
         traffic.counts.hits += 1;
-        if is_due {
-            return Found::Aging(value, id);
+        if now >= entry.due {
+            return Found::Aging(value);
         }
         shard.note_read();
         Found::Fresh(value)
+    }
+
+    #[inline]
+    fn start_load(
+        &self,
+        shard: &mut Shard<K, V, E>,
+        hash: KeyHash,
+        key: K,
+        caller: &mut Caller<K, V, E>,
+    ) {
+        let deadline = self.clock.after(self.options.timeout);
+        let (_, traffic) = shard.read();
+        traffic.counts.misses += 1;
+        caller.lead(traffic.flights.start(hash, key, deadline, false), deadline);
+    }
+
+    /// Starts none if one is under way. Either way, later readers take the fast path again.
+    #[cold]
+    fn start_refresh<Q>(
+        &self,
+        shard: &mut Shard<K, V, E>,
+        hash: KeyHash,
+        key: &Q,
+        id: Id,
+    ) -> Refresh
+    where
+        K: Borrow<Q>,
+        Q: Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        let now = self.clock.now();
+        let (store, traffic) = shard.write();
+        store.put_off_refresh(id, now.after(self.options.refresh_after));
+        if traffic.flights.find(hash, key).is_some() {
+            return None;
+        }
+        let deadline = now.after(self.options.timeout);
+        let ticket = traffic.flights.start(hash, key.to_owned(), deadline, true);
+        traffic.counts.refreshes += 1;
+        Some((ticket, deadline))
     }
 }

@@ -1,0 +1,136 @@
+//! One caller's part in a flight. However the caller goes, the flight ends or is handed on.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+use flow_core::internal::{Place, Timer, Wakeups, turn};
+
+use crate::cache::Cache;
+use crate::clock::Tick;
+use crate::flights::{Outcome, Ticket};
+use crate::{Error, Failure, Key, Value};
+
+pub(crate) struct Caller<'a, K, V, E> {
+    pub(crate) cache: &'a Arc<Cache<K, V, E>>,
+    pub(crate) role: Role<V, E>,
+    /// These two mean something once it leads or waits.
+    ticket: Ticket,
+    deadline: Tick,
+    /// A waiter has its own, since the leader may no longer be polled.
+    timer: Timer,
+}
+
+pub(crate) enum Role<V, E> {
+    New,
+    /// It has let other tasks run, and has not looked at the cache yet.
+    Yielded,
+    Leading,
+    Waiting {
+        outcome: Arc<Outcome<V, E>>,
+        place: Option<Place>,
+    },
+    Done,
+}
+
+impl<'a, K, V, E> Caller<'a, K, V, E> {
+    #[inline]
+    pub(crate) fn new(cache: &'a Arc<Cache<K, V, E>>) -> Self {
+        let (ticket, deadline) = (Ticket::default(), Tick::NEVER);
+        Self { cache, role: Role::New, ticket, deadline, timer: Timer::default() }
+    }
+
+    #[inline]
+    pub(crate) fn lead(&mut self, ticket: Ticket, deadline: Tick) {
+        (self.role, self.ticket, self.deadline) = (Role::Leading, ticket, deadline);
+    }
+
+    pub(crate) fn wait(&mut self, ticket: Ticket, outcome: Arc<Outcome<V, E>>) {
+        (self.role, self.ticket) = (Role::Waiting { outcome, place: None }, ticket);
+    }
+
+    #[inline]
+    pub(crate) fn poll_deadline(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        turn::end();
+        self.cache.clock.poll_until(&mut self.timer, self.deadline, cx)
+    }
+
+    /// Takes over the flight if it has no leader, or else gets in line. False if it has ended.
+    fn look(&mut self, waker: &Waker) -> bool {
+        let Role::Waiting { place, .. } = &mut self.role else { unreachable!("only waiters look") };
+        let mut wakeups = Wakeups::default();
+        let mut shard = self.cache.lock(self.ticket.hash);
+        let Some(flight) = shard.read().1.flights.get(self.ticket) else { return false };
+        if flight.is_led {
+            flight.get_in_line(place, waker, &mut wakeups);
+        } else {
+            // Whoever looks first takes over, so a successor that is slow to run delays no newcomer.
+            flight.deadline = self.cache.clock.after(self.cache.options.timeout);
+            flight.leave(place.take(), &mut wakeups);
+            (flight.is_led, self.role) = (true, Role::Leading);
+        }
+        self.deadline = flight.deadline;
+        true
+    }
+
+    #[cold]
+    fn desert(&mut self) {
+        self.cache.desert(self.ticket, |flight, wakeups| match &mut self.role {
+            Role::Waiting { place, .. } => flight.leave(place.take(), wakeups),
+            _ => flight.is_led = false,
+        });
+    }
+}
+
+impl<K: Key, V: Value, E: Failure> Caller<'_, K, V, E> {
+    /// Ready with the flight's outcome, or with `None` once this caller leads.
+    pub(crate) fn poll_wait(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<V, Error<E>>>> {
+        loop {
+            let Role::Waiting { outcome, .. } = &self.role else {
+                panic!("a call was polled after it had ended")
+            };
+            if let Some(outcome) = outcome.get() {
+                let outcome = outcome.clone();
+                self.end();
+                return Poll::Ready(Some(outcome));
+            }
+            if self.look(cx.waker()) {
+                if let Role::Leading = self.role {
+                    return Poll::Ready(None);
+                }
+                ready!(self.poll_deadline(cx));
+                self.cache.time_out_if_overdue(self.ticket);
+            }
+        }
+    }
+
+    /// Ends the flight that it leads, and gives what the waiters get.
+    #[inline]
+    pub(crate) fn succeed(&mut self, value: V) -> Result<V, Error<E>> {
+        let was_in_time = self.cache.succeed(self.ticket, &value);
+        self.end();
+        if was_in_time { Ok(value) } else { Err(self.cache.timed_out()) }
+    }
+
+    /// As `succeed`, for an error.
+    #[cold]
+    pub(crate) fn fail(&mut self, error: Error<E>) -> Error<E> {
+        let was_in_time = self.cache.fail(self.ticket, &error);
+        self.end();
+        if was_in_time { error } else { self.cache.timed_out() }
+    }
+
+    #[inline]
+    fn end(&mut self) {
+        self.timer.disarm();
+        self.role = Role::Done;
+    }
+}
+
+impl<K, V, E> Drop for Caller<'_, K, V, E> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Role::Leading | Role::Waiting { .. } = self.role {
+            self.desert();
+        }
+    }
+}
