@@ -22,10 +22,15 @@ impl Claim {
         Self { pool, used: 0, spare: 0, place: None, is_open_run: false }
     }
 
-    /// Keeps the pool from counting as idle for as long as this lives.
+    /// Keeps the pool from counting as idle until the run is closed.
     #[inline]
     pub fn open_run(&mut self) {
         self.is_open_run = self.is_open_run || self.pool.runs.try_acquire();
+    }
+
+    #[inline]
+    pub fn close_run(&mut self) {
+        self.pool.runs.release(std::mem::take(&mut self.is_open_run).into());
     }
 
     /// Whether the limit could allow one more slot than those in use.
@@ -52,6 +57,11 @@ impl Claim {
         Poll::Ready(())
     }
 
+    /// Takes up to `slots` free ones at a stroke, as spares.
+    pub fn stock_up(&mut self, slots: u32) {
+        self.spare += self.pool.slots.try_acquire_up_to(slots) as usize;
+    }
+
     /// Makes a slot spare. [`release_spare`](Self::release_spare) must follow in the same poll.
     #[inline]
     pub fn end_use(&mut self) {
@@ -59,10 +69,10 @@ impl Claim {
         self.spare += 1;
     }
 
-    /// Forgets slots that someone else will release.
+    /// Forgets a slot that someone else will release.
     #[inline]
-    pub fn hand_over(&mut self, slots: usize) {
-        self.used -= slots;
+    pub fn hand_over(&mut self) {
+        self.used -= 1;
     }
 
     #[inline]
@@ -83,6 +93,6 @@ impl Drop for Claim {
     fn drop(&mut self) {
         self.leave_queue();
         self.pool.slots.release(self.used + self.spare);
-        self.pool.runs.release(self.is_open_run.into());
+        self.close_run();
     }
 }

@@ -1,5 +1,3 @@
-use std::collections::VecDeque;
-
 /// The most that is reserved on an iterator's word. A run over a huge range may well fail early.
 const MAX_RESERVED_BYTES: usize = 16 << 20;
 
@@ -7,50 +5,75 @@ const MAX_RESERVED_BYTES: usize = 16 << 20;
 pub(crate) struct InOrder<T> {
     /// Every value before the first that is missing.
     complete: Vec<T>,
-    /// From the first that is missing on.
-    early: VecDeque<Option<T>>,
+    /// The others, each at its index modulo the length, which is zero or a power of two.
+    early: Vec<Option<T>>,
+    early_count: usize,
     expected: usize,
 }
 
 impl<T> InOrder<T> {
     pub fn new(expected: usize) -> Self {
         let expected = expected.min(MAX_RESERVED_BYTES / size_of::<T>().max(1));
-        Self { complete: Vec::new(), early: VecDeque::new(), expected }
+        Self { complete: Vec::new(), early: Vec::new(), early_count: 0, expected }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, index: usize, value: T) {
-        let is_next = index == self.complete.len() && self.early.is_empty();
-        if is_next && self.complete.len() < self.complete.capacity() {
-            self.complete.push(value);
-        } else {
-            self.insert_slowly(index, value);
+        if index != self.complete.len() {
+            return self.insert_early(index, value);
         }
-    }
-
-    fn insert_slowly(&mut self, index: usize, value: T) {
-        if self.complete.capacity() == 0 {
-            self.complete.reserve_exact(self.expected);
-        }
-        let offset = index - self.complete.len();
-        if offset > 0 {
-            if offset >= self.early.len() {
-                self.early.resize_with(offset + 1, || None);
-            }
-            self.early[offset] = Some(value);
-            return;
+        if index == self.complete.capacity() {
+            self.reserve();
         }
         self.complete.push(value);
-        self.early.pop_front();
-        while let Some(next) = self.early.front_mut().and_then(Option::take) {
-            self.complete.push(next);
-            self.early.pop_front();
+        if self.early_count > 0 {
+            self.catch_up();
         }
     }
 
     /// The values, once none is missing.
     pub fn take(&mut self) -> Vec<T> {
-        debug_assert!(self.early.is_empty());
+        debug_assert_eq!(self.early_count, 0);
         std::mem::take(&mut self.complete)
+    }
+
+    #[cold]
+    fn reserve(&mut self) {
+        match self.complete.len() {
+            0 => self.complete = Vec::with_capacity(self.expected),
+            _ => self.complete.reserve(1),
+        }
+    }
+
+    fn insert_early(&mut self, index: usize, value: T) {
+        let lead = index - self.complete.len();
+        if lead >= self.early.len() {
+            self.widen(lead + 1);
+        }
+        *self.early_at(index) = Some(value);
+        self.early_count += 1;
+    }
+
+    fn catch_up(&mut self) {
+        while let Some(next) = self.early_at(self.complete.len()).take() {
+            self.complete.push(next);
+            self.early_count -= 1;
+        }
+    }
+
+    #[inline]
+    fn early_at(&mut self, index: usize) -> &mut Option<T> {
+        let mask = self.early.len() - 1;
+        &mut self.early[index & mask]
+    }
+
+    #[cold]
+    fn widen(&mut self, at_least: usize) {
+        let (first, old_len) = (self.complete.len(), self.early.len());
+        let len = at_least.next_power_of_two().max(8);
+        self.early.resize_with(len, || None);
+        for index in first..first + old_len {
+            self.early.swap(index % old_len, index % len);
+        }
     }
 }

@@ -8,9 +8,9 @@ use std::task::{Context, Poll};
 use flow_core::internal::{catch, contain};
 use pin_project_lite::pin_project;
 
-/// How much work is done in a row before the executor gets a turn. It is what tokio allows one
-/// task: past that, tokio's resources only pretend to wait, and polling more tasks is wasted.
-pub(crate) const BUDGET: usize = 128;
+/// How many polls are made in a row before the executor gets a turn. On several threads a turn
+/// costs a system call, which this many polls make negligible.
+pub(crate) const BUDGET: usize = 1024;
 
 thread_local! {
     /// Runs and calls that have ended on this thread since one had to wait.

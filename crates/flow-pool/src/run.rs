@@ -54,7 +54,6 @@ impl<I, F, Item, Fut, T, E, R> Run<I, F, Item, Fut, T, E, R> {
                 ends: FailFast { inputs, values: InOrder::new(fewest) },
             }),
             drive: |State { engine, ends }, judge, cx| {
-                engine.claim.open_run();
                 ready!(engine.poll::<M, _, T, E>(ends, judge, cx))?;
                 Poll::Ready(Ok(ends.values.take()))
             },
@@ -118,7 +117,7 @@ struct FailFast<I, T> {
 
 impl<I: Iterator, T, E> Ends<T, E> for FailFast<I, T> {
     type Input = I::Item;
-    const KEEPS_SLOTS: bool = false;
+    const IS_STREAM: bool = false;
 
     #[inline]
     fn poll_input(&mut self, _: &mut Context<'_>) -> Poll<Option<I::Item>> {

@@ -39,6 +39,11 @@ impl<Item, Fut> Solo<Item, Fut> {
         this.task.set(task);
     }
 
+    /// See [`Task::clear`].
+    pub fn clear(self: Pin<&mut Self>) {
+        self.project().task.clear();
+    }
+
     pub fn is_between_attempts(&self) -> bool {
         self.task.is_between_attempts()
     }

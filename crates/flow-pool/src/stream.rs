@@ -93,7 +93,7 @@ impl<S, F, Item, Fut, T, E, R> Stream for RunStream<S, F, Item, Fut, T, E, R> {
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let Self { state, results, drive, retry_if } = self.get_mut();
         let Some(alive) = state else { return Poll::Ready(results.pop_front()) };
-        if !alive.engine.may_go_on() {
+        if alive.engine.take_turn_to_yield() {
             return yield_now(cx);
         }
         let judge = &mut |error: &E| retry_if.judge(error);
@@ -122,7 +122,7 @@ struct AsTheyFinish<'a, S, T, E> {
 
 impl<S: Stream, T, E> Ends<T, E> for AsTheyFinish<'_, S, T, E> {
     type Input = S::Item;
-    const KEEPS_SLOTS: bool = true;
+    const IS_STREAM: bool = true;
 
     #[inline]
     fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<Option<S::Item>> {

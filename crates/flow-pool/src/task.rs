@@ -52,7 +52,7 @@ impl<Item, Fut> Task<Item, Fut> {
     }
 
     /// Polls the attempt, after beginning one if there is none. A task that is over is empty.
-    #[inline]
+    #[inline(always)]
     pub fn poll<M, F, T, E>(
         mut self: Pin<&mut Self>,
         function: &mut F,

@@ -51,8 +51,15 @@ impl Gate {
     /// Takes a free permit. None is free while anyone waits, so this never jumps the line.
     #[inline]
     pub fn try_acquire(&self) -> bool {
-        let take = |state| (state >= PERMIT).then(|| state - PERMIT);
-        self.state.fetch_update(Acquire, Relaxed, take).is_ok()
+        self.try_acquire_up_to(1) == 1
+    }
+
+    /// Takes as many of `wanted` permits as are free, and says how many.
+    #[inline]
+    pub fn try_acquire_up_to(&self, wanted: u32) -> u32 {
+        let free = |state: isize| (state / PERMIT).clamp(0, wanted as isize);
+        let take = |state| (state >= PERMIT).then(|| state - free(state) * PERMIT);
+        self.state.fetch_update(Acquire, Relaxed, take).map_or(0, |state| free(state) as u32)
     }
 
     /// Takes a permit, or waits for one at `place`, which is `None` before and after the wait.

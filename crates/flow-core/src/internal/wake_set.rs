@@ -1,13 +1,14 @@
 //! A waker for each of many futures that one task polls, at one allocation for 64 of them.
 //!
 //! A wake sets its slot's bit in a page. The first bit in a page sets the page's bit in the root,
-//! and the first bit in the root wakes the owner, if the owner is parked.
+//! and the first bit in the root wakes the owner, if the owner is parked. A future that wakes
+//! itself while it is being polled needs none of that, and costs no atomic operation.
 
 #![allow(unsafe_code)]
 
-use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
-use std::ops::Deref;
+use std::cell::Cell;
+use std::mem::{self, ManuallyDrop};
+use std::ptr;
 use std::sync::Arc;
 use std::task::{RawWaker, RawWakerVTable, Waker};
 
@@ -23,11 +24,27 @@ const GROUPS: usize = 63;
 /// The root's last bit: the owner has left its waker, and waits for it.
 const PARKED: u64 = 1 << GROUPS;
 
+#[cfg(not(loom))]
+thread_local! {
+    /// The data of the waker that this thread has lent out, until that waker is woken.
+    static LENT: Cell<*const ()> = const { Cell::new(ptr::null()) };
+}
+#[cfg(loom)]
+loom::thread_local!(static LENT: Cell<*const ()> = Cell::new(ptr::null()));
+
 /// Tells its owner which slots were woken, in rounds: no slot comes up twice in one round.
 pub struct WakeSet {
-    root: Arc<Page>,
-    later_pages: Vec<Arc<Page>>,
+    root: OwnedPage,
+    later_pages: Vec<OwnedPage>,
+    /// The groups of the pages that have `self_woken` slots.
+    self_woken_groups: u64,
     round: Round,
+    has_parked: bool,
+}
+
+struct OwnedPage {
+    shared: Arc<Page>,
+    self_woken: u64,
 }
 
 /// What is left of a round.
@@ -60,32 +77,40 @@ struct Role {
 
 impl Default for WakeSet {
     /// A set of one page.
+    #[inline]
     fn default() -> Self {
-        Self { root: Page::new(0, None), later_pages: Vec::new(), round: Round::default() }
+        Self {
+            root: OwnedPage::new(0, None),
+            later_pages: Vec::new(),
+            self_woken_groups: 0,
+            round: Round::default(),
+            has_parked: false,
+        }
     }
 }
 
 impl WakeSet {
     pub fn add_page(&mut self) {
-        self.later_pages.push(Page::new(self.later_pages.len() + 1, Some(self.root.clone())));
+        let root = Some(self.root.shared.clone());
+        self.later_pages.push(OwnedPage::new(self.later_pages.len() + 1, root));
     }
 
-    /// The waker of a slot in one of the pages. Borrowing it touches no reference count.
+    /// The waker of a slot in one of the pages.
     #[inline]
-    pub fn waker(&self, slot: usize) -> SlotWaker<'_> {
-        let page = Arc::as_ptr(self.page(slot / PAGE_SLOTS));
-        let data = page.cast::<u8>().wrapping_add(slot % PAGE_SLOTS).cast();
-        // SAFETY: `data` is what `VTABLE` expects. The waker owns no count, but it is only lent
-        // out, is never dropped, and cannot outlive `self`, which keeps the page alive.
-        SlotWaker(ManuallyDrop::new(unsafe { Waker::new(data, &VTABLE) }), PhantomData)
+    pub fn waker(&mut self, slot: usize) -> SlotWaker<'_> {
+        let page = match (slot / PAGE_SLOTS).checked_sub(1) {
+            None => &mut self.root,
+            Some(later) => &mut self.later_pages[later],
+        };
+        SlotWaker { page, offset: slot % PAGE_SLOTS, groups: &mut self.self_woken_groups }
     }
 
     /// Begins a round of the slots that have been woken, unless the last one is unfinished.
     #[inline]
     pub fn begin_round(&mut self) {
-        let groups = &self.root.role.woken_groups;
-        if self.round.is_over() && groups.load(Relaxed) != 0 {
-            self.round.groups = groups.swap(0, Acquire) & !PARKED;
+        if self.round.is_over() {
+            let woken = take_all(&self.root.shared.role.woken_groups) & !PARKED;
+            self.round.groups = woken | mem::take(&mut self.self_woken_groups);
         }
     }
 
@@ -93,10 +118,11 @@ impl WakeSet {
     #[inline]
     pub fn next_woken(&mut self) -> Option<usize> {
         while self.round.slots == 0 {
-            let page = self.round.next_page.or_else(|| take_lowest(&mut self.round.groups))?;
-            self.round.slots = self.page(page).woken_slots.swap(0, Acquire);
-            self.round.first_slot = page * PAGE_SLOTS;
-            self.round.next_page = Some(page + GROUPS).filter(|&n| n <= self.later_pages.len());
+            let number = self.round.next_page.or_else(|| take_lowest(&mut self.round.groups))?;
+            self.round.first_slot = number * PAGE_SLOTS;
+            self.round.next_page = Some(number + GROUPS).filter(|&n| n <= self.later_pages.len());
+            let page = self.waker(self.round.first_slot).page;
+            self.round.slots = take_all(&page.shared.woken_slots) | mem::take(&mut page.self_woken);
         }
         take_lowest(&mut self.round.slots).map(|offset| self.round.first_slot + offset)
     }
@@ -104,32 +130,29 @@ impl WakeSet {
     /// Whether this round or the next has work. Only [`park`](Self::park) can be sure of a no.
     #[inline]
     pub fn has_woken(&self) -> bool {
-        !self.round.is_over() || self.root.role.woken_groups.load(Relaxed) & !PARKED != 0
+        let woken = self.root.shared.role.woken_groups.load(Relaxed) & !PARKED;
+        woken | self.self_woken_groups != 0 || !self.round.is_over()
     }
 
     /// Has the next wake of any slot wake `owner`, at once if one has come already.
-    pub fn park(&self, owner: &Waker) {
-        let root = &self.root.role;
+    pub fn park(&mut self, owner: &Waker) {
+        self.has_parked = true;
+        let root = &self.root.shared.role;
         let mut wakeups = Wakeups::default();
-        match &mut *root.owner.lock() {
-            Some(stored) => wakeups.refresh(stored, owner),
-            empty => *empty = Some(owner.clone()),
-        }
-        if root.woken_groups.fetch_or(PARKED, Release) & !PARKED != 0 || !self.round.is_over() {
+        wakeups.refresh(root.owner.lock().get_or_insert_with(|| owner.clone()), owner);
+        if root.woken_groups.fetch_or(PARKED, Release) & !PARKED != 0 || self.has_woken() {
             owner.wake_by_ref();
         }
-    }
-
-    #[inline]
-    fn page(&self, number: usize) -> &Arc<Page> {
-        number.checked_sub(1).map_or(&self.root, |later| &self.later_pages[later])
     }
 }
 
 impl Drop for WakeSet {
+    #[inline]
     fn drop(&mut self) {
-        // A slot's waker that outlives the set must not keep the owner's task alive.
-        let _dropped_after_unlocking = self.root.role.owner.lock().take();
+        if self.has_parked {
+            // A slot's waker that outlives the set must not keep the owner's task alive.
+            let _dropped_after_unlocking = self.root.shared.role.owner.lock().take();
+        }
     }
 }
 
@@ -147,16 +170,24 @@ fn take_lowest(bits: &mut u64) -> Option<usize> {
     Some(lowest)
 }
 
-impl Page {
-    fn new(number: usize, root: Option<Arc<Page>>) -> Arc<Self> {
-        Arc::new(Self {
+#[inline]
+fn take_all(bits: &AtomicU64) -> u64 {
+    if bits.load(Relaxed) == 0 { 0 } else { bits.swap(0, Acquire) }
+}
+
+impl OwnedPage {
+    fn new(number: usize, root: Option<Arc<Page>>) -> Self {
+        let page = Page {
             offsets: std::array::from_fn(|offset| offset as u8),
             woken_slots: AtomicU64::new(0),
             group: 1 << (number % GROUPS),
             role: Role { root, woken_groups: AtomicU64::new(0), owner: Mutex::default() },
-        })
+        };
+        Self { shared: Arc::new(page), self_woken: 0 }
     }
+}
 
+impl Page {
     fn wake(&self, offset: u8) {
         if self.woken_slots.fetch_or(1 << offset, Release) != 0 {
             return;
@@ -169,15 +200,51 @@ impl Page {
     }
 }
 
-/// A borrowed [`Waker`].
-pub struct SlotWaker<'a>(ManuallyDrop<Waker>, PhantomData<&'a WakeSet>);
+/// The owner's handle on one slot's waker.
+pub struct SlotWaker<'a> {
+    page: &'a mut OwnedPage,
+    offset: usize,
+    groups: &'a mut u64,
+}
 
-impl Deref for SlotWaker<'_> {
-    type Target = Waker;
-
+impl SlotWaker<'_> {
+    /// Puts the slot in the next round. The owner must be awake.
     #[inline]
-    fn deref(&self) -> &Waker {
-        &self.0
+    pub fn wake(&mut self) {
+        self.page.self_woken |= 1 << self.offset;
+        *self.groups |= self.page.shared.group;
+    }
+
+    /// Whether the slot is in the next round by its own or the owner's doing.
+    #[inline]
+    pub fn has_woken_itself(&self) -> bool {
+        self.page.self_woken & 1 << self.offset != 0
+    }
+
+    /// Lends the waker to a poll, which touches no reference count.
+    #[inline(always)]
+    pub fn lend<T>(&mut self, poll: impl FnOnce(&Waker) -> T) -> T {
+        let data = Arc::as_ptr(&self.page.shared).cast::<u8>().wrapping_add(self.offset).cast();
+        // SAFETY: `data` is what `VTABLE` expects. The waker owns no count, but it is never
+        // dropped, and is lent for less long than `self` keeps the page alive.
+        let waker = ManuallyDrop::new(unsafe { Waker::new(data, &VTABLE) });
+        let _loan = Loan { enclosing: LENT.with(|lent| lent.replace(data)), slot: self };
+        poll(&waker)
+    }
+}
+
+/// Restores [`LENT`] even after a panic, or it could swallow a later wake.
+struct Loan<'a, 'b> {
+    slot: &'a mut SlotWaker<'b>,
+    enclosing: *const (),
+}
+
+impl Drop for Loan<'_, '_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if LENT.with(|lent| lent.replace(self.enclosing)).is_null() {
+            self.slot.wake();
+        }
     }
 }
 
@@ -210,6 +277,9 @@ unsafe fn wake(data: *const ()) {
 }
 
 unsafe fn wake_by_ref(data: *const ()) {
+    if LENT.with(Cell::get) == data {
+        return LENT.with(|lent| lent.set(ptr::null()));
+    }
     // SAFETY: the waker keeps the page alive throughout the call.
     unsafe {
         let (page, offset) = locate(data);

@@ -3,79 +3,56 @@
 use std::fmt::Debug;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
+use flow_core::Verdict;
 use flow_core::internal::{catch, contain};
-use flow_core::{BoxFuture, Verdict};
 use pin_project_lite::pin_project;
 
-use super::board::{Board, Ending, SharedJudge};
+use super::crew::{Crew, Desk, Ending};
 use crate::Error;
-use crate::cancel_watch::CancelWatch;
-use crate::lifecycle::{BUDGET, yield_now};
 use crate::recipe::Closures;
 use crate::solo::Solo;
 use crate::task::Task;
 
-pub(super) fn new<F, Fut, T, E>(
-    board: Arc<Board<F, T, E>>,
-    judge: Option<SharedJudge<E>>,
-) -> BoxFuture
-where
-    F: FnMut() -> Fut + Send + 'static,
-    Fut: Future<Output = Result<T, E>> + Send + 'static,
-    T: Send + 'static,
-    E: Debug + Send + 'static,
-{
-    Box::pin(Worker {
-        solo: Solo::new(Task::empty()),
-        judge,
-        stop_watch: CancelWatch::default(),
-        cancel_watch: CancelWatch::default(),
-        shift: Shift { seat: board.add_seat(), board, running: None },
-    })
-}
-
 pin_project! {
-    struct Worker<F, Fut, T, E> {
+    pub(super) struct Worker<F, Fut, T, E> {
         #[pin]
         solo: Solo<F, Fut>,
-        judge: Option<SharedJudge<E>>,
-        stop_watch: CancelWatch,
-        cancel_watch: CancelWatch,
-        shift: Shift<F, T, E>,
+        // The index of the task whose slot this holds.
+        running: Option<usize>,
+        has_left: bool,
+        desk: Arc<Desk<F, T>>,
+        crew: Arc<Crew<E>>,
+        caller: Waker,
+    }
+
+    impl<F, Fut, T, E> PinnedDrop for Worker<F, Fut, T, E> {
+        fn drop(this: Pin<&mut Self>) {
+            if !this.has_left {
+                // Only a runtime that is shutting down drops a task unfinished.
+                this.leave(Some(Ending::Error(Error::NoRuntime)));
+            }
+        }
     }
 }
 
-/// A worker's duties to its run, which hold even if the runtime drops the worker.
-struct Shift<F, T, E> {
-    board: Arc<Board<F, T, E>>,
-    seat: usize,
-    /// The index of the task whose slot this holds.
-    running: Option<usize>,
-}
-
-impl<F, T, E> Shift<F, T, E> {
-    #[inline]
-    fn release_slot(&mut self) {
-        self.board.pool.slots.release(self.running.take().is_some().into());
+impl<F, Fut, T, E> Worker<F, Fut, T, E> {
+    pub fn new(crew: Arc<Crew<E>>, desk: Arc<Desk<F, T>>, caller: Waker) -> Self {
+        Self { solo: Solo::new(Task::empty()), running: None, has_left: false, desk, crew, caller }
     }
 
-    /// The slot is released between the two: late enough that no task of this run gets it, and
-    /// early enough that the caller finds it free.
-    fn end_run(&mut self, ending: Ending<E>) {
-        self.board.stop();
-        self.release_slot();
-        self.board.report(ending);
-    }
-}
-
-impl<F, T, E> Drop for Shift<F, T, E> {
-    fn drop(&mut self) {
-        if self.board.stopped.is_cancelled() {
-            self.release_slot();
-        } else {
-            self.end_run(Ending::Error(Error::NoRuntime));
+    fn leave(self: Pin<&mut Self>, ending: Option<Ending<E>>) {
+        let mut this = self.project();
+        *this.has_left = true;
+        // The run stops before the slot is free, so that no task of this run starts in it.
+        let has_news = ending.map(|ending| this.crew.end(ending)).is_some();
+        if this.running.take().is_some() {
+            while contain(|| this.solo.as_mut().clear()).is_none() {}
+            this.crew.pool.slots.release(1);
+        }
+        if has_news {
+            contain(|| this.caller.wake_by_ref());
         }
     }
 }
@@ -93,12 +70,7 @@ where
             Ok(worked) => ready!(worked).err().map(Ending::Error),
             Err(panic) => Some(Ending::Panic(panic)),
         };
-        let mut this = self.project();
-        contain(|| this.solo.as_mut().replace(Task::empty()));
-        match ending {
-            Some(ending) => this.shift.end_run(ending),
-            None => this.shift.release_slot(),
-        }
+        self.leave(ending);
         Poll::Ready(())
     }
 }
@@ -109,47 +81,46 @@ where
     Fut: Future<Output = Result<T, E>>,
     E: Debug,
 {
-    /// Ready once the run has stopped, or with the error that must stop it.
+    /// Ready once there is nothing more to do, or with the error that must end the run.
     #[inline]
     fn work(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Error<E>>> {
         let mut this = self.project();
-        let judge = &mut |error: &E| this.judge.as_ref().map_or(Verdict::Retry, |ask| ask(error));
-        let mut value = None;
-        for turn in 1.. {
-            let board = &*this.shift.board;
-            let index = match this.shift.running {
-                Some(index) => index,
-                None => {
-                    let next = ready!(board.poll_task(this.shift.seat, &mut value, cx.waker()));
-                    let Some((index, task)) = next else { return Poll::Ready(Ok(())) };
-                    this.solo.as_mut().replace(Task::new::<Closures, ()>(index, task));
-                    *this.shift.running.insert(index)
-                }
-            };
-            if turn > BUDGET {
-                break;
-            }
-            // An attempt that has begun runs to its end, whatever becomes of the run.
-            if this.solo.is_between_attempts() {
-                if board.stopped.is_cancelled() {
+        let (crew, pool) = (&**this.crew, &*this.crew.pool);
+        let index = match *this.running {
+            Some(index) => index,
+            None => {
+                let Some((index, task)) = ready!(this.desk.poll_task(cx.waker())) else {
                     return Poll::Ready(Ok(()));
-                }
-                if board.pool.is_cancelled() {
-                    return Poll::Ready(Err(Error::Cancelled));
-                }
+                };
+                this.solo.as_mut().replace(Task::new::<Closures, ()>(index, task));
+                *this.running.insert(index)
             }
-            let Poll::Ready(result) =
-                this.solo.as_mut().poll::<Closures, T, E>(&board.pool, judge, cx)
-            else {
-                if this.solo.is_between_attempts() {
-                    this.stop_watch.watch(Some(&board.stopped), cx);
-                    this.cancel_watch.watch(board.pool.cancel_token.as_ref(), cx);
-                }
-                return Poll::Pending;
-            };
-            value = Some((index, result?));
-            this.shift.release_slot();
+        };
+        // An attempt that has begun runs to its end, whatever becomes of the run.
+        if this.solo.is_between_attempts() {
+            if crew.is_stopped() {
+                return Poll::Ready(Ok(()));
+            }
+            if pool.is_cancelled() {
+                return Poll::Ready(Err(Error::Cancelled));
+            }
         }
-        yield_now(cx)
+        let judge = &mut |error: &E| match &crew.judge {
+            _ if crew.is_stopped() => Verdict::Stop,
+            Some(judge) => judge(error),
+            None => Verdict::Retry,
+        };
+        let Poll::Ready(result) = this.solo.as_mut().poll::<Closures, T, E>(pool, judge, cx) else {
+            // No task can come during a retry delay, but the desk's closing cuts the delay short.
+            let is_dismissed =
+                this.solo.is_between_attempts() && this.desk.poll_task(cx.waker()).is_ready();
+            return if is_dismissed { Poll::Ready(Ok(())) } else { Poll::Pending };
+        };
+        let value = result?;
+        *this.running = None;
+        pool.slots.release(1);
+        let is_done = this.desk.put_value(index, value, crew, cx.waker());
+        this.caller.wake_by_ref();
+        is_done.map(Ok)
     }
 }

@@ -13,12 +13,19 @@ use crate::task::Task;
 const FIRST_PAGE_BYTES: usize = 4096;
 
 pin_project! {
-    #[project = SlotParts]
-    pub(crate) struct Slot<Item, Fut> {
+    struct Slot<Item, Fut> {
         #[pin]
-        pub task: Task<Item, Fut>,
-        pub phase: Phase,
+        task: Task<Item, Fut>,
+        phase: Phase,
     }
+}
+
+/// An occupied slot, borrowed.
+pub(crate) struct Occupant<'a, Item, Fut> {
+    pub slot: usize,
+    pub task: Pin<&'a mut Task<Item, Fut>>,
+    pub phase: &'a mut Phase,
+    pub waker: SlotWaker<'a>,
 }
 
 #[derive(Clone, Copy)]
@@ -32,9 +39,13 @@ pub(crate) enum Phase {
 pub(crate) struct Slots<Item, Fut> {
     /// Slot `n` is in page `n / PAGE_SLOTS`, though a page may have fewer slots than that.
     pages: Vec<Page<Item, Fut>>,
-    /// The head of the list of pages that have a vacancy.
-    open_page: Option<usize>,
+    /// The ends of the queue of pages that have a vacancy. Slots are refilled in about the order
+    /// in which they are polled, so that tasks that are woken together finish in input order.
+    first_open: Option<usize>,
+    last_open: usize,
     capacity: usize,
+    /// How many slots can be occupied at once, as far as is known.
+    most_needed: usize,
     pub wakes: WakeSet,
 }
 
@@ -45,37 +56,44 @@ struct Page<Item, Fut> {
 }
 
 impl<Item, Fut> Slots<Item, Fut> {
-    pub fn new() -> Self {
-        Self { pages: Vec::new(), open_page: None, capacity: 0, wakes: WakeSet::default() }
+    pub fn new(most_needed: usize) -> Self {
+        let wakes = WakeSet::default();
+        Self { pages: Vec::new(), first_open: None, last_open: 0, capacity: 0, most_needed, wakes }
     }
 
-    /// Takes a vacant slot. `most_needed` bounds how many will ever be occupied at once.
-    #[inline]
-    pub fn occupy(&mut self, most_needed: usize) -> usize {
-        let number = self.open_page.unwrap_or_else(|| self.add_page(most_needed));
+    /// Puts `task` in a vacant slot.
+    #[inline(always)]
+    pub fn occupy(&mut self, task: Task<Item, Fut>) -> Occupant<'_, Item, Fut> {
+        let number = self.first_open.unwrap_or_else(|| self.add_page());
         let page = &mut self.pages[number];
-        // The lowest, so that tasks that are woken together tend to finish in input order.
         let offset = page.vacant.trailing_zeros() as usize;
         page.vacant &= page.vacant - 1;
         if page.vacant == 0 {
-            self.open_page = page.next_open;
+            self.first_open = page.next_open.take();
         }
-        number * PAGE_SLOTS + offset
+        let mut occupant = self.get(number * PAGE_SLOTS + offset);
+        occupant.task.set(task);
+        occupant
     }
 
     #[inline]
     pub fn vacate(&mut self, slot: usize) {
-        let page = &mut self.pages[slot / PAGE_SLOTS];
-        if page.vacant == 0 {
-            page.next_open = self.open_page.replace(slot / PAGE_SLOTS);
+        let number = slot / PAGE_SLOTS;
+        if self.pages[number].vacant == 0 {
+            match self.first_open {
+                Some(_) => self.pages[self.last_open].next_open = Some(number),
+                None => self.first_open = Some(number),
+            }
+            self.last_open = number;
         }
-        page.vacant |= 1 << (slot % PAGE_SLOTS);
+        self.pages[number].vacant |= 1 << (slot % PAGE_SLOTS);
     }
 
     #[inline]
-    pub fn get(&mut self, slot: usize) -> (SlotParts<'_, Item, Fut>, SlotWaker<'_>) {
-        let slots = self.pages[slot / PAGE_SLOTS].slots.as_mut();
-        (pinned_at(slots, slot % PAGE_SLOTS).project(), self.wakes.waker(slot))
+    pub fn get(&mut self, slot: usize) -> Occupant<'_, Item, Fut> {
+        let page = self.pages[slot / PAGE_SLOTS].slots.as_mut();
+        let parts = pinned_at(page, slot % PAGE_SLOTS).project();
+        Occupant { slot, task: parts.task, phase: parts.phase, waker: self.wakes.waker(slot) }
     }
 
     /// The positions in the input of the tasks that are here, in no order.
@@ -84,9 +102,9 @@ impl<Item, Fut> Slots<Item, Fut> {
     }
 
     #[cold]
-    fn add_page(&mut self, most_needed: usize) -> usize {
+    fn add_page(&mut self) -> usize {
         let wanted = self.capacity.max(FIRST_PAGE_BYTES / size_of::<Slot<Item, Fut>>());
-        let len = wanted.min(most_needed.saturating_sub(self.capacity)).clamp(1, PAGE_SLOTS);
+        let len = wanted.min(self.most_needed.saturating_sub(self.capacity)).clamp(1, PAGE_SLOTS);
         let slots = (0..len).map(|_| Slot { task: Task::empty(), phase: Phase::Resting });
         let number = self.pages.len();
         if number > 0 {
@@ -95,7 +113,8 @@ impl<Item, Fut> Slots<Item, Fut> {
         let vacant = u64::MAX >> (PAGE_SLOTS - len);
         self.pages.push(Page { slots: Box::into_pin(slots.collect()), vacant, next_open: None });
         self.capacity += len;
-        *self.open_page.insert(number)
+        self.last_open = number;
+        *self.first_open.insert(number)
     }
 }
 
