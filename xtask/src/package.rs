@@ -12,17 +12,20 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub fn package(sh: &Shell) -> Result<()> {
     let libraries = select(&LIBRARIES);
-    let target = root().join("target/dependent");
     let outside = tempfile::tempdir()?;
     let outside = outside.path();
 
-    cmd!(sh, "cargo package {libraries...} --all-features --allow-dirty --target-dir {target}")
-        .run()?;
+    // Cargo keeps the sibling packages that it verifies against, by version and by this directory.
+    // With the same one twice, it would verify against the first run's code.
+    cmd!(
+        sh,
+        "cargo package {libraries...} --all-features --allow-dirty --target-dir {outside}/out"
+    )
+    .run()?;
 
     let mut patches = "[patch.crates-io]\n".to_owned();
     for name in LIBRARIES {
-        // Packages carry a fixed time, by which cargo would take a changed file for an old one.
-        cmd!(sh, "tar -xmf {target}/package/{name}-{VERSION}.crate -C {outside}").run()?;
+        cmd!(sh, "tar -xf {outside}/out/package/{name}-{VERSION}.crate -C {outside}").run()?;
         let unpacked = outside.join(format!("{name}-{VERSION}"));
         for file in ["README.md", "LICENSE"] {
             sh.read_file(unpacked.join(file))?;
@@ -30,6 +33,7 @@ pub fn package(sh: &Shell) -> Result<()> {
         writeln!(patches, "{name} = {{ path = {unpacked:?} }}")?;
     }
 
+    let target = root().join("target/dependent");
     let url = snapshot(sh, &target.join("flow.git"))?;
     let _target = sh.push_env("CARGO_TARGET_DIR", target);
     for runtime in RUNTIMES {

@@ -45,10 +45,11 @@ pub fn loom(sh: &Shell, filter: Option<&str>) -> Result<()> {
 }
 
 pub fn sanitize(sh: &Shell, only: Option<Sanitizer>) -> Result<()> {
-    let mut stress = select(&libraries_with("tests/it/stress.rs"));
-    ensure!(!stress.is_empty(), "no library has stress tests");
+    let mut stress = select(&libraries_with("tests/it/main.rs"));
     stress.extend(["--test", "it", "stress::"]);
     let stress = &stress;
+    let listed = cmd!(sh, "cargo test {stress...} -- --list").read()?;
+    ensure!(listed.contains("stress::"), "no library has stress tests");
 
     if only != Some(Sanitizer::Address) {
         cmd!(sh, "valgrind --version").run().context("run `apt-get install valgrind`")?;
