@@ -10,15 +10,15 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 const FONT: (&str, u32) = ("sans-serif", 15);
 const WIDTH: u32 = 900;
 const GRID: RGBColor = RGBColor(228, 228, 228);
+const GREY: RGBColor = RGBColor(100, 100, 100);
 /// Okabe and Ito's colours, which colour-blind readers can tell apart.
-const COLOURS: [RGBColor; 7] = [
+const COLOURS: [RGBColor; 6] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
+    RGBColor(0, 158, 115),
     RGBColor(86, 180, 233),
     RGBColor(230, 159, 0),
-    RGBColor(0, 158, 115),
     RGBColor(204, 121, 167),
-    RGBColor(90, 90, 90),
 ];
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
@@ -37,20 +37,21 @@ fn svg(height: u32, draw: impl FnOnce(&Area<'_>) -> Result<()>) -> Result<String
 /// A line for each workload, with a dot for each set-up and a tick at each Must.
 pub fn ratios(figures: &[Figure]) -> Result<String> {
     const LINE_HEIGHT: u32 = 18;
-    const LABEL_WIDTH: u32 = 470;
+    const PEER_COLUMN: i32 = 290;
+    const LABEL_WIDTH: u32 = 490;
     const LEGEND_HEIGHT: u32 = 30;
     const AXIS_HEIGHT: u32 = 45;
 
     let compared: Vec<_> = figures.iter().filter(|it| it.ratio().is_some()).cloned().collect();
     let workloads = Figure::by_workload(&compared);
-    let setups: Vec<_> = compared.iter().map(|figure| figure.on.as_str()).unique().collect();
+    let setups = Figure::places(&compared);
     let exponents = compared.iter().filter_map(Figure::ratio).map(f64::log2);
     let (least, most) = exponents.fold((-1.0, 3.0), |(a, b), it| (it.min(a), it.max(b)));
     let lines = workloads.len() as f64;
 
     svg(LEGEND_HEIGHT + LINE_HEIGHT * (workloads.len() as u32 + 1) + AXIS_HEIGHT, |area| {
-        let (legend, area) = area.split_vertically(LEGEND_HEIGHT);
-        let mut chart = ChartBuilder::on(&area)
+        let mut chart = ChartBuilder::on(area)
+            .margin_top(LEGEND_HEIGHT)
             .margin_left(LABEL_WIDTH)
             .margin_right(20)
             .x_label_area_size(AXIS_HEIGHT)
@@ -70,14 +71,16 @@ pub fn ratios(figures: &[Figure]) -> Result<String> {
             .label_style(FONT)
             .draw()?;
 
-        let to_left = TextStyle::from(FONT).pos(Pos::new(HPos::Right, VPos::Center));
+        let style = TextStyle::from(FONT).pos(Pos::new(HPos::Left, VPos::Center));
+        let labels = |top, workload: &str, peer: &str| {
+            area.draw_text(workload, &style, (10, top))?;
+            area.draw_text(peer, &style.color(&GREY), (PEER_COLUMN, top))
+        };
         for (line, figures) in workloads.iter().enumerate() {
             let (y, first) = (line as f64, figures[0]);
             let peer = &first.peer.as_ref().context("a ratio has a peer")?.0;
-            let label = Text::new(format!("{}  ·  {peer}", first.name), (-8, 0), &to_left);
+            labels(chart.backend_coord(&(0.0, y)).1, &first.name, peer)?;
             chart.draw_series(LineSeries::new([(least - 0.2, y), (most + 0.2, y)], GRID))?;
-            let (left, top) = chart.backend_coord(&(least - 0.2, y));
-            area.draw(&(EmptyElement::at((left, top - LEGEND_HEIGHT as i32)) + label))?;
             for figure in figures {
                 let place = setups.iter().position(|&on| on == figure.on).unwrap_or_default();
                 let colour = COLOURS[place % COLOURS.len()];
@@ -91,16 +94,15 @@ pub fn ratios(figures: &[Figure]) -> Result<String> {
         }
         chart.draw_series(LineSeries::new([(0.0, -1.0), (0.0, lines)], BLACK))?;
 
-        let to_right = TextStyle::from(FONT).pos(Pos::new(HPos::Left, VPos::Center));
         let key = |place: usize| {
             EmptyElement::at((WIDTH as i32 - 85 * (setups.len() + 1 - place) as i32, 18))
         };
-        let name = |name: &str| Text::new(name.to_owned(), (10, 0), &to_right);
+        let name = |name: &str| Text::new(name.to_owned(), (10, 0), &style);
         for (place, (setup, colour)) in setups.iter().zip(COLOURS.iter().cycle()).enumerate() {
-            legend.draw(&(key(place) + Circle::new((0, 0), 4, colour.filled()) + name(setup)))?;
+            area.draw(&(key(place) + Circle::new((0, 0), 4, colour.filled()) + name(setup)))?;
         }
-        let tick = PathElement::new([(0, -8), (0, 8)], COLOURS[6].stroke_width(2));
-        Ok(legend.draw(&(key(setups.len()) + tick + name("Must")))?)
+        let tick = PathElement::new([(0, -8), (0, 8)], GREY.stroke_width(2));
+        Ok(area.draw(&(key(setups.len()) + tick + name("Must")))?)
     })
 }
 
@@ -111,7 +113,7 @@ pub fn window(figures: &[Figure]) -> Result<String> {
         ("writes a query", "Writes a query"),
         ("p99", "p99 until the commit, ms"),
     ];
-    let windows: Vec<_> = figures.iter().map(|figure| figure.on.as_str()).unique().collect();
+    let windows = Figure::places(figures);
     svg(320, |area| {
         for (area, (measure, title)) in area.split_evenly((1, panels.len())).iter().zip(panels) {
             let suffix = format!(": {measure}");
@@ -129,7 +131,8 @@ pub fn window(figures: &[Figure]) -> Result<String> {
                 .build_cartesian_2d(0..windows.len() - 1, decades.log_scale())?;
             chart
                 .configure_mesh()
-                .max_light_lines(0)
+                .max_light_lines(1) // With none, plotters never finishes an integer axis.
+                .light_line_style(GRID)
                 .bold_line_style(GRID)
                 .y_labels(6)
                 .x_label_formatter(&|&place| windows[place].trim_end_matches(" ms").to_owned())

@@ -135,6 +135,17 @@ impl Figure {
         figures.iter().map(workload).unique().map(of).collect()
     }
 
+    /// Each place where one of `figures` ran: set-ups in order, then the rest as they come.
+    pub fn places(figures: &[Self]) -> Vec<&str> {
+        let places = figures.iter().map(|figure| figure.on.as_str()).unique();
+        let places = places.sorted_by_key(|on| match on.split_once(' ') {
+            Some(("tokio", threads)) => (0, threads),
+            Some(("smol", threads)) => (1, threads),
+            _ => (2, ""),
+        });
+        places.collect()
+    }
+
     /// Whether it reaches `goal`.
     pub fn reaches(&self, goal: Goal) -> bool {
         match goal {

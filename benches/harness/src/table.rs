@@ -1,7 +1,6 @@
 //! Figures as Markdown, aligned so that it reads in a terminal too.
 
 use anyhow::{Result, ensure};
-use itertools::Itertools;
 
 use crate::{Figure, Goal, Options, Unit, Value};
 
@@ -52,7 +51,7 @@ pub fn grid(figures: &[Figure]) -> String {
         ("Workload", false, labels(|f| Some(f.name.clone()))),
         ("Compared with", false, labels(|f| Some(f.peer.as_ref()?.0.clone()))),
     ];
-    for on in figures.iter().map(|figure| figure.on.as_str()).unique() {
+    for on in Figure::places(figures) {
         let cells =
             workloads.iter().map(|row| row.iter().find(|f| f.on == on).map(|f| grid_cell(f)));
         columns.push((on, true, cells.collect()));
