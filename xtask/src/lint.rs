@@ -17,7 +17,8 @@ pub fn lint(sh: &Shell) -> Result<()> {
 
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "rustfmt --check --edition 2024 xtask/consumer/main.rs").run()?;
-    cmd!(sh, "cargo clippy --workspace --all-targets --all-features {deny...}").run()?;
+    cmd!(sh, "cargo clippy --workspace --all-targets --all-features --keep-going {deny...}")
+        .run()?;
     cmd!(sh, "cargo clippy {primitives...} --all-targets --target-dir target/loom {deny...}")
         .env("RUSTFLAGS", "--cfg loom")
         .run()?;
