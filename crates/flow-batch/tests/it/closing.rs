@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use flow_batch::{Error, Reason, Retry};
-use flow_testkit::ms;
+use flow_testkit::{Log, ms};
 
 use crate::support::{NEVER, Polled, Rig, ledger, outcomes, put};
 
@@ -138,6 +138,16 @@ on_every_store! {
         assert_eq!(outcomes(receipts).await, [Ok(0), Ok(0)]);
         env.settle().await;
         assert_eq!((env.tasks(), env.timers()), (0, 0));
+    }
+
+    async fn a_hook_may_drop_the_last_handle(env, store) {
+        let (rig, handle) = (Rig::new(&env), Log::new());
+        let last = handle.clone();
+        let builder = rig.on(store).max_buffer(2).on_flush(move |_, _| drop(last.take()));
+        let batcher = builder.flush_age(NEVER).build().unwrap();
+        let receipts = put(&batcher, 1..=3);
+        handle.push(batcher);
+        assert_eq!(outcomes(receipts).await, [0, 0, 1].map(Ok));
     }
 
     async fn dropping_an_unused_batcher_ends_its_task(env, store) {

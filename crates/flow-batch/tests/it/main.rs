@@ -6,10 +6,19 @@
 mod support;
 
 mod backpressure;
+mod cancellation;
 mod closing;
+mod coalescing;
 mod flushing;
 mod logging;
+mod memory;
+mod options;
 mod retries;
+mod rows;
 mod shedding;
+mod shutdown;
 mod triggers;
+mod types;
+mod user_code;
+mod weights;
 mod yielding;
