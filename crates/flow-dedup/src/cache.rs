@@ -5,6 +5,9 @@
 //!
 //! Under a lock, a user's `Eq` and `Clone` run only where a panic would leave the shard whole.
 //! Whatever must be dropped or woken is declared before the guard, and so goes after it.
+//!
+//! `inline(always)` marks the steps of a miss, whose small arguments would otherwise stall the
+//! processor on their way through memory.
 
 mod finish;
 mod read;

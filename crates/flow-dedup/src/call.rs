@@ -6,7 +6,7 @@
 use std::panic::resume_unwind;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use flow_core::internal::{catch, contain, turn};
 use pin_project_lite::pin_project;
@@ -38,7 +38,7 @@ pin_project! {
 
 impl<'a, K, V, E, I, B, S, F> Call<'a, K, V, E, I, B, S, F>
 where
-    B: FnMut(&mut Caller<'a, K, V, E>, &mut Option<I>) -> Option<V>,
+    B: FnMut(&mut Caller<'a, K, V, E>, &mut Option<I>, &Waker) -> Option<V>,
     S: FnMut(I) -> F,
 {
     #[inline]
@@ -55,7 +55,7 @@ where
 
 impl<'a, K: Key, V: Value, E: Failure, I, B, S, F> Future for Call<'a, K, V, E, I, B, S, F>
 where
-    B: FnMut(&mut Caller<'a, K, V, E>, &mut Option<I>) -> Option<V>,
+    B: FnMut(&mut Caller<'a, K, V, E>, &mut Option<I>, &Waker) -> Option<V>,
     S: FnMut(I) -> F,
     F: Future<Output = Result<V, E>>,
 {
@@ -64,12 +64,13 @@ where
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.as_mut().project();
-        if let Role::New | Role::Yielded = this.caller.role {
+        let is_new = matches!(this.caller.role, Role::New | Role::Yielded);
+        if is_new {
             let must_yield = matches!(this.caller.role, Role::New) && turn::is_over();
             // A hit is looked for after the yield, so that it is fresh; a `force` acts before.
             if must_yield && *this.kind == Kind::MayHit {
                 this.caller.role = Role::Yielded;
-            } else if let Some(value) = (this.begin)(this.caller, this.input) {
+            } else if let Some(value) = (this.begin)(this.caller, this.input, cx.waker()) {
                 return Poll::Ready(Ok(value));
             }
             if must_yield {
@@ -77,7 +78,7 @@ where
                 return Poll::Pending;
             }
         }
-        self.poll_flight(cx)
+        self.poll_flight(is_new, cx)
     }
 }
 
@@ -87,10 +88,14 @@ where
     F: Future<Output = Result<V, E>>,
 {
     #[inline]
-    fn poll_flight(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<V, Error<E>>> {
+    fn poll_flight(
+        mut self: Pin<&mut Self>,
+        is_new: bool,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<V, Error<E>>> {
         let caller = self.as_mut().project().caller;
         if !matches!(caller.role, Role::Leading) {
-            if let Some(outcome) = ready!(caller.poll_wait(cx)) {
+            if let Some(outcome) = ready!(caller.poll_wait(is_new, cx)) {
                 return Poll::Ready(outcome);
             }
         }
@@ -116,7 +121,8 @@ where
         };
         this.load.set(None);
         Poll::Ready(match loaded {
-            Ok(value) => this.caller.succeed(value),
+            Ok(value) if this.caller.succeed(&value) => Ok(value),
+            Ok(_) => Err(this.caller.cache.timed_out()),
             Err(error) => Err(this.caller.fail(Error::Failed(Arc::new(error)))),
         })
     }

@@ -7,7 +7,7 @@ use flow_core::internal::{Place, Timer, Wakeups, turn};
 
 use crate::cache::Cache;
 use crate::clock::Tick;
-use crate::flights::{Outcome, Ticket};
+use crate::flights::{Flight, Outcome, Ticket};
 use crate::{Error, Failure, Key, Value};
 
 pub(crate) struct Caller<'a, K, V, E> {
@@ -44,8 +44,11 @@ impl<'a, K, V, E> Caller<'a, K, V, E> {
         (self.role, self.ticket, self.deadline) = (Role::Leading, ticket, deadline);
     }
 
-    pub(crate) fn wait(&mut self, ticket: Ticket, outcome: Arc<Outcome<V, E>>) {
-        (self.role, self.ticket) = (Role::Waiting { outcome, place: None }, ticket);
+    /// Call it under the shard's lock.
+    pub(crate) fn join(&mut self, flight: &mut Flight<K, V, E>, ticket: Ticket, waker: &Waker) {
+        (self.role, self.ticket) = (Role::Waiting { outcome: flight.join(), place: None }, ticket);
+        // A newcomer has no earlier waker to drop.
+        self.wait_or_take_over(flight, waker, &mut Wakeups::default());
     }
 
     #[inline]
@@ -54,22 +57,30 @@ impl<'a, K, V, E> Caller<'a, K, V, E> {
         self.cache.clock.poll_until(&mut self.timer, self.deadline, cx)
     }
 
-    /// Takes over the flight if it has no leader, or else gets in line. False if it has ended.
-    fn look(&mut self, waker: &Waker) -> bool {
-        let Role::Waiting { place, .. } = &mut self.role else { unreachable!("only waiters look") };
+    /// False if the flight has ended.
+    fn look_again(&mut self, waker: &Waker) -> bool {
         let mut wakeups = Wakeups::default();
         let mut shard = self.cache.lock(self.ticket.hash);
-        let Some(flight) = shard.read().1.flights.get(self.ticket) else { return false };
+        let flight = shard.read().1.flights.get(self.ticket);
+        flight.map(|flight| self.wait_or_take_over(flight, waker, &mut wakeups)).is_some()
+    }
+
+    fn wait_or_take_over(
+        &mut self,
+        flight: &mut Flight<K, V, E>,
+        waker: &Waker,
+        wakeups: &mut Wakeups,
+    ) {
+        let Role::Waiting { place, .. } = &mut self.role else { unreachable!("it has joined") };
         if flight.is_led {
-            flight.get_in_line(place, waker, &mut wakeups);
+            flight.get_in_line(place, waker, wakeups);
         } else {
             // Whoever looks first takes over, so a successor that is slow to run delays no newcomer.
             flight.deadline = self.cache.clock.after(self.cache.options.timeout);
-            flight.leave(place.take(), &mut wakeups);
+            flight.leave(place.take(), wakeups);
             (flight.is_led, self.role) = (true, Role::Leading);
         }
         self.deadline = flight.deadline;
-        true
     }
 
     #[cold]
@@ -83,35 +94,39 @@ impl<'a, K, V, E> Caller<'a, K, V, E> {
 
 impl<K: Key, V: Value, E: Failure> Caller<'_, K, V, E> {
     /// Ready with the flight's outcome, or with `None` once this caller leads.
-    pub(crate) fn poll_wait(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<V, Error<E>>>> {
+    pub(crate) fn poll_wait(
+        &mut self,
+        mut is_in_line: bool,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<V, Error<E>>>> {
         loop {
-            let Role::Waiting { outcome, .. } = &self.role else {
-                panic!("a call was polled after it had ended")
+            let outcome = match &self.role {
+                Role::Waiting { outcome, .. } => outcome,
+                Role::Leading => return Poll::Ready(None),
+                _ => panic!("a call was polled after it had ended"),
             };
             if let Some(outcome) = outcome.get() {
                 let outcome = outcome.clone();
                 self.end();
                 return Poll::Ready(Some(outcome));
             }
-            if self.look(cx.waker()) {
-                if let Role::Leading = self.role {
-                    return Poll::Ready(None);
-                }
+            if is_in_line {
                 ready!(self.poll_deadline(cx));
                 self.cache.time_out_if_overdue(self.ticket);
             }
+            is_in_line = self.look_again(cx.waker());
         }
     }
 
-    /// Ends the flight that it leads, and gives what the waiters get.
+    /// Ends the flight that it leads. False if a waiter has timed it out.
     #[inline]
-    pub(crate) fn succeed(&mut self, value: V) -> Result<V, Error<E>> {
-        let was_in_time = self.cache.succeed(self.ticket, &value);
+    pub(crate) fn succeed(&mut self, value: &V) -> bool {
+        let was_in_time = self.cache.succeed(self.ticket, value);
         self.end();
-        if was_in_time { Ok(value) } else { Err(self.cache.timed_out()) }
+        was_in_time
     }
 
-    /// As `succeed`, for an error.
+    /// Ends the flight that it leads, and gives the error that the waiters got.
     #[cold]
     pub(crate) fn fail(&mut self, error: Error<E>) -> Error<E> {
         let was_in_time = self.cache.fail(self.ticket, &error);
@@ -121,7 +136,7 @@ impl<K: Key, V: Value, E: Failure> Caller<'_, K, V, E> {
 
     #[inline]
     fn end(&mut self) {
-        self.timer.disarm();
+        self.timer = Timer::default();
         self.role = Role::Done;
     }
 }

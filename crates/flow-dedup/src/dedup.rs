@@ -132,7 +132,7 @@ where
             &self.cache,
             Kind::MayHit,
             loader,
-            move |caller, _| caller.cache.begin(key, caller, None),
+            move |caller, _, waker| caller.cache.begin(key, caller, waker, None),
             |loader| loader(),
         )
     }
@@ -167,7 +167,7 @@ where
             &self.cache,
             Kind::Loads,
             loader,
-            move |caller, _| {
+            move |caller, _, _| {
                 caller.cache.begin_afresh(key, caller);
                 None
             },

@@ -2,6 +2,7 @@ use std::fmt;
 use std::hash::Hash;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::task::Waker;
 
 use crate::call::{Call, Kind};
 use crate::caller::Caller;
@@ -135,9 +136,10 @@ where
     #[inline]
     pub fn call(&self, args: A) -> impl Future<Output = Result<V, Error<E>>> {
         let cache = &self.dedup.cache;
-        let begin = move |caller: &mut Caller<K, V, E>, args: &mut Option<A>| {
+        let begin = move |caller: &mut Caller<K, V, E>, args: &mut Option<A>, waker: &Waker| {
             let (cache, mut refresh) = (caller.cache, None);
-            let hit = self.key_of.with(args, |key| cache.begin(key, caller, Some(&mut refresh)));
+            let hit =
+                self.key_of.with(args, |key| cache.begin(key, caller, waker, Some(&mut refresh)));
             if let Some((ticket, deadline)) = refresh {
                 let (function, args) = (self.function.clone(), args.take());
                 cache.spawn_refresh(ticket, deadline, move || {
@@ -167,7 +169,7 @@ where
     ///
     /// As [`call`](Self::call). The old entry is dropped in the first poll.
     pub fn force(&self, args: A) -> impl Future<Output = Result<V, Error<E>>> {
-        let begin = move |caller: &mut Caller<K, V, E>, args: &mut Option<A>| {
+        let begin = move |caller: &mut Caller<K, V, E>, args: &mut Option<A>, _: &Waker| {
             self.key_of.with(args, |key| caller.cache.begin_afresh(key, caller));
             None
         };

@@ -11,10 +11,13 @@ use flow_core::internal::{Arena, Id, List};
 use crate::hash::Fingerprint;
 use crate::store::Entry;
 
-/// A short queue lets go of keys that are read once before they displace much.
-const PROBATION_PERCENT: usize = 3;
-/// More would keep keys for too long after they have gone out of use.
-const MAX_READS: u8 = 7;
+// These three trade a steady load, which wants a long memory and a strict probation, against one
+// whose keys change. The benchmarks' hit rates show the effect of a change.
+/// Probation holds one entry in this many.
+const PROBATION_SHARE: usize = 64;
+const GHOSTS_PERCENT: usize = 60;
+const MAX_READS: u8 = 4;
+
 /// Bounds the time that one eviction holds the lock, when nearly every entry has been read.
 const MAX_SPARED: usize = 1024;
 
@@ -114,7 +117,7 @@ impl Queues {
         let held = entries.len();
         let mut spared = 0;
         loop {
-            let from_probation = self.probation_len * 100 > held * PROBATION_PERCENT;
+            let from_probation = self.probation_len > held / PROBATION_SHARE;
             let id = self.queue(from_probation).front().expect("the shard is not empty");
             let reads = *entries[id].standing.reads.get_mut();
             if reads == 0 || spared == MAX_SPARED {
@@ -147,8 +150,9 @@ struct Ghosts(Box<[u32]>);
 
 impl Ghosts {
     fn remember(&mut self, fingerprint: Fingerprint, held: usize) {
-        let wanted = held / 2 + 1;
-        if !(wanted / 2 + 1..=wanted * 2).contains(&self.0.len()) {
+        let wanted = held * GHOSTS_PERCENT / 100 + 1;
+        // A shard that has changed much in size starts again.
+        if self.0.len().abs_diff(wanted) > wanted / 4 {
             self.0 = vec![0; wanted].into();
         }
         self.0[self.place(fingerprint)] = fingerprint.0;

@@ -39,7 +39,7 @@ impl<K: Key, V: Value, E: Failure> Cache<K, V, E> {
         let refresh = async move {
             unstarted.ticket = None;
             let cache = &unstarted.cache;
-            let begin = move |caller: &mut Caller<K, V, E>, _: &mut _| {
+            let begin = move |caller: &mut Caller<K, V, E>, _: &mut _, _: &_| {
                 caller.lead(ticket, deadline);
                 None
             };

@@ -112,7 +112,7 @@ impl<K, V> Store<K, V> {
     }
 
     /// Adds a key that is absent.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add(
         &mut self,
         policy: Eviction,
@@ -163,7 +163,7 @@ impl<K, V> Store<K, V> {
         self.queues.victim(policy, &mut self.entries)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, id: Id) -> Removed<K, V> {
         self.queues.unlink(&mut self.entries, id);
         let Entry { key, value, fingerprint, .. } = self.entries.remove(id);

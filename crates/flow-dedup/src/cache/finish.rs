@@ -12,7 +12,7 @@ use crate::{Error, Failure, Key, Value};
 impl<K: Key, V: Value, E: Failure> Cache<K, V, E> {
     /// Answers the waiters, and stores the value unless the flight is stale. False if a waiter
     /// has timed the flight out.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn succeed(self: &Arc<Self>, ticket: Ticket, value: &V) -> bool {
         let lease = self.lease(self.own_lifetime(ticket, value));
         let mut for_store = Leftover(lease.map(|_| value.clone()));

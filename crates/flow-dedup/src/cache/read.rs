@@ -3,6 +3,7 @@
 use std::borrow::Borrow;
 use std::hash::Hash;
 use std::sync::Arc;
+use std::task::Waker;
 
 use flow_core::internal::Id;
 
@@ -43,6 +44,7 @@ impl<K: Key, V: Value, E: Failure> Cache<K, V, E> {
         self: &Arc<Self>,
         key: &Q,
         caller: &mut Caller<K, V, E>,
+        waker: &Waker,
         refresh: Option<&mut Refresh>,
     ) -> Option<V>
     where
@@ -51,7 +53,7 @@ impl<K: Key, V: Value, E: Failure> Cache<K, V, E> {
     {
         let hash = self.hash(key);
         self.hit_without_lock(hash, key)
-            .or_else(|| self.begin_under_lock(hash, key, caller, refresh))
+            .or_else(|| self.begin_under_lock(hash, key, caller, waker, refresh))
     }
 
     /// Drops the entry and the flight of `key`, and has `caller` lead a new flight, in one step.
@@ -111,6 +113,7 @@ impl<K: Key, V: Value, E: Failure> Cache<K, V, E> {
         hash: KeyHash,
         key: &Q,
         caller: &mut Caller<K, V, E>,
+        waker: &Waker,
         refresh: Option<&mut Refresh>,
     ) -> Option<V>
     where
@@ -126,6 +129,7 @@ impl<K: Key, V: Value, E: Failure> Cache<K, V, E> {
                     Found::Fresh(value) => return Some(value),
                     Found::Expired(entry) => _expired = entry,
                     Found::Aging(value) => {
+                        // Should the key's `Eq` or `Clone` panic, this drops after the lock.
                         aging = Some(value);
                         if let Some(refresh) = refresh {
                             *refresh = self.start_refresh(&mut shard, hash, key, id);
@@ -142,7 +146,7 @@ impl<K: Key, V: Value, E: Failure> Cache<K, V, E> {
             let ticket = flight.ticket(hash);
             if !self.is_overdue(flight) {
                 traffic.counts.joined += 1;
-                caller.wait(ticket, flight.join());
+                caller.join(flight, ticket, waker);
                 return None;
             }
             // Its leader is not being polled. This caller came too late to share its failure.
@@ -170,7 +174,7 @@ impl<K: Key, V: Value, E: Failure> Cache<K, V, E> {
         Found::Fresh(value)
     }
 
-    #[inline]
+    #[inline(always)]
     fn start_load(
         &self,
         shard: &mut Shard<K, V, E>,

@@ -113,7 +113,7 @@ impl<K, V, E> Cache<K, V, E> {
         (shard.read().0.len() > 0).then_some(Room::Evicting)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn put(
         &self,
         shard: &mut Shard<K, V, E>,
@@ -132,7 +132,7 @@ impl<K, V, E> Cache<K, V, E> {
     }
 
     /// Leaves `len` as it is, for the entry that takes the place.
-    #[inline]
+    #[inline(always)]
     fn evict(&self, shard: &mut Shard<K, V, E>, newcomer: Lease) -> Removed<K, V> {
         let (store, traffic) = shard.write();
         let victim = store.victim(self.options.eviction);
