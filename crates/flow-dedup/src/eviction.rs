@@ -99,6 +99,14 @@ impl Queues {
         entries.unlink(self.queue(on_probation), id);
     }
 
+    /// A key that leaves while in use, by expiry or invalidation, skips probation on its return.
+    #[inline]
+    pub(crate) fn note_departure(&mut self, fingerprint: Fingerprint, standing: Standing) {
+        if standing.reads.into_inner() > 0 {
+            self.ghosts.remember(fingerprint);
+        }
+    }
+
     #[inline]
     fn queue(&mut self, on_probation: bool) -> &mut List {
         if on_probation { &mut self.probation } else { &mut self.main }
@@ -122,7 +130,8 @@ impl Queues {
             let reads = *entries[id].standing.reads.get_mut();
             if reads == 0 || spared == MAX_SPARED {
                 if from_probation {
-                    self.ghosts.remember(entries[id].fingerprint, held);
+                    self.ghosts.resize_for(held);
+                    self.ghosts.remember(entries[id].fingerprint);
                 }
                 return id;
             }
@@ -144,26 +153,35 @@ impl Queues {
     }
 }
 
-/// Keys that lately failed probation. Each has one place, where a later one overwrites it.
+/// Keys that left lately. Each has one place, where a later one overwrites it. There are no places
+/// until Frequency first evicts.
 #[derive(Default)]
 struct Ghosts(Box<[u32]>);
 
 impl Ghosts {
-    fn remember(&mut self, fingerprint: Fingerprint, held: usize) {
+    fn resize_for(&mut self, held: usize) {
         let wanted = held * GHOSTS_PERCENT / 100 + 1;
         // A shard that has changed much in size starts again.
         if self.0.len().abs_diff(wanted) > wanted / 4 {
             self.0 = vec![0; wanted].into();
         }
-        self.0[self.place(fingerprint)] = fingerprint.0;
+    }
+
+    #[inline]
+    fn remember(&mut self, fingerprint: Fingerprint) {
+        if let Some(ghost) = self.0.get_mut(self.place(fingerprint)) {
+            *ghost = fingerprint.0;
+        }
     }
 
     /// Whether it was there.
+    #[inline]
     fn forget(&mut self, fingerprint: Fingerprint) -> bool {
         let ghost = self.0.get_mut(self.place(fingerprint));
         ghost.filter(|ghost| **ghost == fingerprint.0).map(std::mem::take).is_some()
     }
 
+    #[inline]
     fn place(&self, fingerprint: Fingerprint) -> usize {
         ((u64::from(fingerprint.0) * self.0.len() as u64) >> 32) as usize
     }

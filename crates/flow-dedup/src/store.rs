@@ -166,7 +166,8 @@ impl<K, V> Store<K, V> {
     #[inline(always)]
     pub(crate) fn remove(&mut self, id: Id) -> Removed<K, V> {
         self.queues.unlink(&mut self.entries, id);
-        let Entry { key, value, fingerprint, .. } = self.entries.remove(id);
+        let Entry { key, value, fingerprint, standing, .. } = self.entries.remove(id);
+        self.queues.note_departure(fingerprint, standing);
         let indexed = self.index.find_entry(fingerprint.table_hash(), |&other| other == id);
         indexed.expect("every entry is indexed").remove();
         if self.entries.is_empty() {

@@ -57,7 +57,7 @@ fn an_empty_cache_is_small_whatever_its_bound_and_its_past() {
 }
 
 #[test]
-fn an_entry_with_a_ttl_costs_at_most_96_bytes_at_any_size() {
+fn an_entry_with_a_ttl_costs_well_under_96_bytes_at_any_size() {
     Flavor::Custom.run(|env| async move {
         for eviction in [Eviction::Fifo, Eviction::Frequency] {
             let sizes = std::iter::successors(Some(200), |size| Some(size + size / 8));
@@ -71,7 +71,7 @@ fn an_entry_with_a_ttl_costs_at_most_96_bytes_at_any_size() {
                     kept = Some(cache);
                 });
                 // A small cache is mostly what an empty one costs.
-                let allowed = (96 * size as i64).max(16 * KIB + 64 * size as i64);
+                let allowed = (80 * size as i64).max(16 * KIB + 64 * size as i64);
                 assert!(counted.bytes_current <= allowed, "{size} entries: {counted:?}");
             }
         }

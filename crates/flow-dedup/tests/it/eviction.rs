@@ -108,6 +108,16 @@ fn a_popular_key_keeps_its_standing_when_its_value_is_replaced() {
     assert_eq!(cache.get(&0), Some(7));
 }
 
+#[test]
+fn a_popular_key_that_is_invalidated_comes_back_without_probation() {
+    let cache = sized(100, Eviction::Frequency);
+    hit_rate(&cache, (1..200).chain([0, 0]));
+    cache.invalidate(&0);
+    cache.insert(0, 7);
+    hit_rate(&cache, 200..1000);
+    assert_eq!(cache.get(&0), Some(7));
+}
+
 on_every_runtime! {
     async fn a_key_whose_shard_is_empty_is_stored_in_a_full_cache(_env) {
         for policy in POLICIES {

@@ -105,7 +105,8 @@ async fn use_everything(env: &Env, fetch: &Fetch, census: &Census) {
     let (cache, touchy) = (fetch.dedup(), |n| Touchy(census.count(n)));
     run_all(fetch, &[(1, false), (1, false), (2, false), (9, false), (9, false)]);
     run_all(fetch, &[(3, false), (3, false), (3, true), (3, false), (2, true)]);
-    for _ in 0..if FUSE.get().is_some() { 20 } else { 0 } {
+    // Enough reads for the last to skip the lock, on a small machine.
+    for _ in 0..40 {
         panics(|| cache.get(&touchy(3)).map(drop));
     }
     panics(|| cache.insert(touchy(3), touchy(3)));

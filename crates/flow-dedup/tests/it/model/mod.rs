@@ -35,11 +35,22 @@ enum Answer {
 /// An index picks among the callers, or the loads, that exist at the time.
 #[derive(Clone, Copy, Debug)]
 enum Step {
-    Call { key: u64, forces: bool },
+    Call {
+        key: u64,
+        forces: bool,
+    },
     Poll(usize),
     Drop(usize),
-    Answer { load: usize, answer: Answer, then_poll: bool },
-    Get(u64),
+    Answer {
+        load: usize,
+        answer: Answer,
+        then_poll: bool,
+    },
+    /// A long streak makes later reads skip the lock.
+    Get {
+        key: u64,
+        times: usize,
+    },
     Insert(u64),
     Invalidate(u64),
     Clear,
@@ -76,7 +87,7 @@ fn step() -> impl Strategy<Value = Step> {
             16..21 => answer(Answer::Value),
             21 => answer(Answer::Error),
             22 => answer(Answer::Panic),
-            23 => Step::Get(key),
+            23 => Step::Get { key, times: [1, 20, 130][pick % 3] },
             24..26 => Step::Insert(key),
             26 if pick % 3 == 0 => Step::Clear,
             26 => Step::Invalidate(key),

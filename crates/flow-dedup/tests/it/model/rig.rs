@@ -92,7 +92,9 @@ impl Rig {
             Step::Poll(pick) => caller(pick).into_iter().for_each(|id| self.poll_both(id)),
             Step::Drop(pick) => caller(pick).into_iter().for_each(|id| self.drop_caller(id)),
             Step::Answer { load, answer, then_poll } => self.answer(load, answer, then_poll),
-            Step::Get(key) => assert_eq!(self.get(key), self.reference.get(key)),
+            Step::Get { key, times } => {
+                (0..times).for_each(|_| assert_eq!(self.get(key), self.reference.get(key)))
+            }
             Step::Insert(key) => {
                 cache.insert(self.items.count(key), self.items.count(id));
                 self.reference.insert(key, id);
