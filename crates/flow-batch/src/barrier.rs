@@ -2,9 +2,11 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flow_core::internal::{Id, Wakeups, deadline};
+use flow_core::internal::{Id, Wakeups, deadline, turn};
+use futures_lite::future::yield_now;
 
 use crate::Unwritten;
+use crate::batch::discard;
 use crate::callbacks::{Fault, Value};
 use crate::shared::Shared;
 
@@ -28,6 +30,9 @@ impl<'a, T: Value, R: Value, E: Fault> Barrier<'a, T, R, E> {
 
     pub(crate) async fn wait(mut self) -> Result<(), Unwritten> {
         let id = self.id.expect("a barrier is lowered once");
+        if turn::is_over() {
+            yield_now().await;
+        }
         poll_fn(|cx| {
             let mut wakeups = Wakeups::default();
             self.shared.state.lock().barriers.poll(id, cx.waker(), &mut wakeups)
@@ -44,6 +49,6 @@ impl<'a, T: Value, R: Value, E: Fault> Barrier<'a, T, R, E> {
 
 impl<T: Value, R: Value, E: Fault> Drop for Barrier<'_, T, R, E> {
     fn drop(&mut self) {
-        self.lower();
+        discard(self.lower());
     }
 }

@@ -10,7 +10,7 @@ use crate::batch::discard;
 use crate::batch_id::BatchIds;
 use crate::callbacks::{Callbacks, Fault, Value};
 use crate::events::Throttles;
-use crate::flush::start_worker;
+use crate::flush::{dead_letter_leftovers, start_worker};
 use crate::options::Options;
 use crate::outcome::Outcome;
 use crate::seat::Seat;
@@ -64,6 +64,13 @@ impl<T: Value, R: Value, E: Fault> Shared<T, R, E> {
 
     /// Ends the drain: workers give up their batches, and the last one dead-letters the rest.
     pub(crate) fn abort(self: &Arc<Self>) {
+        self.begin_abort();
+        dead_letter_leftovers(self);
+        self.log_last_losses();
+    }
+
+    /// Comes before any batch is given up, so that `close` counts it and no item takes its room.
+    pub(crate) fn begin_abort(self: &Arc<Self>) {
         let mut locked = self.lock();
         let (state, wakeups) = locked.parts();
         state.close(wakeups);
@@ -71,7 +78,6 @@ impl<T: Value, R: Value, E: Fault> Shared<T, R, E> {
         drop(locked);
         self.closing.cancel();
         self.aborted.cancel();
-        crate::flush::dead_letter_leftovers(self);
     }
 
     pub(crate) fn dead_letter(&self, batch: Batch<T>, error: &Error<E>) {

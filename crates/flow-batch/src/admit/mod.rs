@@ -17,7 +17,7 @@ use crate::callbacks::{Fault, Value};
 use crate::error::Refusal;
 use crate::receipt::{Claim, Receipt};
 use crate::shared::{Locked, Shared};
-use crate::state::{Demand, Load, Phase, State};
+use crate::state::{Load, Phase, State};
 use crate::store::Store;
 
 /// Admits items under the lock.
@@ -65,8 +65,11 @@ impl<T: Value> Offer<'_, T> {
     }
 
     fn wait_for_room<R, E, S: Store>(&mut self, state: &mut State<S>, load: Load) -> Answer<R, E> {
-        let Some(waker) = self.waker else { return Poll::Ready(Err(Refusal::Full)) };
-        *self.place = Some(state.room.join(Demand::reserve(load), waker));
+        let Some(waker) = self.waker else {
+            state.room.refuse(load);
+            return Poll::Ready(Err(Refusal::Full));
+        };
+        *self.place = Some(state.room.wait_to_take(load, waker));
         state.ledger.backpressured += 1;
         Poll::Pending
     }

@@ -1,10 +1,9 @@
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
-use flow_core::internal::Place;
 use flow_core::internal::buffer::Inlet;
-use flow_core::internal::sync::atomic::AtomicU8;
 use flow_core::internal::sync::atomic::Ordering::Relaxed;
+use flow_core::internal::{Place, turn};
 
 use super::{Answer, Door, Offer, check_turn, keep_pace, plain};
 use crate::Rejected;
@@ -12,7 +11,7 @@ use crate::callbacks::{Fault, Value};
 use crate::outcome::Outcomes;
 use crate::receipt::Receipt;
 use crate::shared::Shared;
-use crate::state::{Demand, Pace, Phase};
+use crate::state::{Pace, Phase};
 
 /// There is a receipt if one was wanted.
 type Admission<T, R, E> = Result<Option<Receipt<R, E>>, Rejected<T>>;
@@ -23,7 +22,6 @@ pub(crate) struct Entrance<T, R, E> {
     /// The way in that takes no lock, in plain mode.
     inlet: Option<Inlet<T, Outcomes<R, E>>>,
     door: Box<dyn Door<T, R, E>>,
-    refusals: AtomicU8,
     /// A `Drop` with bounds would put them on `Batcher`, and on every struct that holds one.
     abandon: fn(&Self),
 }
@@ -34,7 +32,7 @@ impl<T: Value, R: Value, E: Fault> Entrance<T, R, E> {
         inlet: Option<Inlet<T, Outcomes<R, E>>>,
         door: Box<dyn Door<T, R, E>>,
     ) -> Self {
-        Self { shared, inlet, door, refusals: AtomicU8::new(0), abandon: Self::abandon }
+        Self { shared, inlet, door, abandon: Self::abandon }
     }
 
     /// Admits `item` now, or refuses it.
@@ -66,7 +64,7 @@ impl<T: Value, R: Value, E: Fault> Entrance<T, R, E> {
             self.door.admit(&self.shared, Offer { item, wants_receipt, place, waker });
         answer.map_err(|refusal| {
             // A loop that ignores its refusals must yield too.
-            if waker.is_some() && self.refusals.fetch_add(1, Relaxed) == u8::MAX {
+            if waker.is_some() && turn::is_over() {
                 self.shared.turn_is_over.store(true, Relaxed);
             }
             Rejected { item: item.take().expect("a refused item is left in place"), refusal }
@@ -155,13 +153,20 @@ impl<'a, T: Value, R: Value, E: Fault> Producer<'a, T, R, E> {
 
     /// Ready when there is room, or when the batcher has closed.
     pub(crate) fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.turn == Turn::NotChecked && turn::is_over() {
+            self.entrance.shared.turn_is_over.store(true, Relaxed);
+        }
         ready!(self.poll_turn(cx));
+        if self.place.is_none() && self.entrance.inlet.as_ref().is_some_and(Inlet::has_slots) {
+            return Poll::Ready(());
+        }
         let mut locked = self.entrance.shared.lock();
+        locked.set_changed(false);
         let (state, wakeups) = locked.parts();
         match &self.place {
             Some(place) => state.room.poll(place, cx.waker(), wakeups),
             None if state.phase == Phase::Open && state.room.is_full(state.held()) => {
-                self.place = Some(state.room.join(Demand::probe(), cx.waker()));
+                self.place = Some(state.room.wait_to_see(cx.waker()));
                 Poll::Pending
             }
             None => Poll::Ready(()),

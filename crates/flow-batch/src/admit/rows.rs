@@ -50,24 +50,28 @@ where
         let (key, hash) = self.keying.key_and_hash(offer.item(), &self.hasher);
         let mut locked = shared.lock_as(&self.state);
         let (state, wakeups) = locked.parts();
-        let standing = ready!(offer.check_in(state, wakeups))?;
+        let mut standing = ready!(offer.check_in(state, wakeups))?;
 
-        let mut is_plain_merge = standing == Standing::Newcomer;
         loop {
             let state = &mut *locked.state;
             let older = state.store.find(&self.keying, hash, &key, offer.item());
             if let Some(older) =
                 older.filter(|&id| self.may_absorb(state, id, weight, limit, standing))
             {
-                locked.set_changed(!is_plain_merge);
+                locked.set_changed(standing == Standing::Served);
                 return self.absorb(shared, locked, offer, older, weight);
             }
             if standing.may_take(Load::row(weight), state) {
                 state.room.take(Load::row(weight));
                 let now = state.schedule.tell_time(shared.runtime.now());
                 let id = state.store.push((offer.take_item(), key, hash), weight, now, older);
-                keep_pace(shared, state);
-                return Poll::Ready(Ok(offer.wants_receipt.then(|| state.store.receipt(id))));
+                let receipt = offer.wants_receipt.then(|| state.store.receipt(id));
+                let is_news = keep_pace(shared, state)
+                    || standing == Standing::Served
+                    || state.store.may_be_due()
+                    || state.room.is_full(state.held());
+                locked.set_changed(is_news);
+                return Poll::Ready(Ok(receipt));
             }
             let victim = match shared.options.overflow {
                 Overflow::Wait => return offer.wait_for_room(state, Load::row(weight)),
@@ -77,7 +81,8 @@ where
             let Some(victim) = victim else { return offer.turn_away(shared, locked) };
             locked.state.make_all_due();
             locked = self.evict(shared, locked, victim, Error::Dropped);
-            is_plain_merge = false;
+            // The room is this item's. Only calls of `ready` can be in line for it.
+            standing = Standing::Served;
             if locked.state.phase != Phase::Open {
                 return Poll::Ready(Err(Refusal::Closed));
             }

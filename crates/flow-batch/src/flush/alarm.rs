@@ -52,6 +52,5 @@ impl<T: Value, R: Value, E: Fault> Alarm<T, R, E> {
 impl<T: Value, R: Value, E: Fault> Drop for Alarm<T, R, E> {
     fn drop(&mut self) {
         self.shared.abort();
-        self.shared.log_last_losses();
     }
 }

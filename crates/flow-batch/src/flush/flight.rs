@@ -88,6 +88,7 @@ impl<'a, T: Value, R: Value, E: Fault> Flight<'a, T, R, E> {
 impl<T: Value, R: Value, E: Fault> Drop for Flight<'_, T, R, E> {
     fn drop(&mut self) {
         while let Some(part) = self.parts.pop() {
+            self.shared.begin_abort();
             let error = if self.has_reached_sink { Error::InDoubt } else { Error::Closed };
             self.dead_letter(part, error);
         }

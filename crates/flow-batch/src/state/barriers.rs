@@ -2,6 +2,7 @@ use std::task::{Poll, Waker};
 
 use flow_core::internal::{Arena, Id, List, Wakeups};
 
+use crate::batch::discard;
 use crate::callbacks::Fault;
 use crate::{Error, Unwritten};
 
@@ -93,10 +94,13 @@ impl Barriers {
         if let Some(waker) = waker {
             wakeups.discard(waker);
         }
+        self.barriers.trim();
         tally.unwritten
     }
+}
 
-    pub(crate) fn trim(&mut self) {
-        self.barriers.trim();
+impl Drop for Barriers {
+    fn drop(&mut self) {
+        discard(self.close.take());
     }
 }

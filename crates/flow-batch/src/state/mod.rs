@@ -12,7 +12,7 @@ use flow_core::internal::{Id, Wakeups};
 
 use self::barriers::Barriers;
 pub(crate) use self::pace::Pace;
-pub(crate) use self::room::{Demand, Load, Room};
+pub(crate) use self::room::{Load, Room};
 use self::schedule::Schedule;
 use crate::callbacks::Fault;
 use crate::options::Options;
@@ -116,7 +116,6 @@ impl<S: Store + ?Sized> State<S> {
         self.pace.restart(self.offers());
         self.schedule.rest(self.phase != Phase::Open, wakeups);
         self.room.trim();
-        self.barriers.trim();
         self.store.trim();
     }
 

@@ -43,21 +43,10 @@ impl SubAssign for Load {
 }
 
 /// What a task in the line waits for.
-pub(crate) struct Demand {
+struct Demand {
     needs: Load,
     /// Set aside for it once it is served.
     keeps: Load,
-}
-
-impl Demand {
-    pub(crate) fn reserve(load: Load) -> Self {
-        Self { needs: load, keeps: load }
-    }
-
-    /// To be told of room without taking any.
-    pub(crate) fn probe() -> Self {
-        Self { needs: Load::row(1), keeps: Load::default() }
-    }
 }
 
 /// The high-water mark and the weight budget, and the line for them.
@@ -67,13 +56,15 @@ pub(crate) struct Room {
     free: Load,
     /// Set aside for waiters who have been served and have not come back yet.
     granted: Load,
+    /// Less free weight than this is no room: 1, or what was refused since the last release.
+    useful_weight: usize,
     line: Line<Demand>,
 }
 
 impl Room {
     pub(crate) fn new(options: &Options) -> Self {
         let max = Load { rows: options.high_water_mark(), weight: options.max_held_weight };
-        Self { max, free: max, granted: Load::default(), line: Line::default() }
+        Self { max, free: max, granted: Load::default(), useful_weight: 1, line: Line::default() }
     }
 
     #[inline]
@@ -89,6 +80,12 @@ impl Room {
     #[inline]
     pub(crate) fn release(&mut self, load: Load) {
         self.free += load;
+        self.useful_weight = 1;
+    }
+
+    /// A producer that cannot wait found no room for `load`, so `ready` must not promise less.
+    pub(crate) fn refuse(&mut self, load: Load) {
+        self.useful_weight = self.useful_weight.max(load.weight);
     }
 
     #[inline]
@@ -100,8 +97,11 @@ impl Room {
         self.max.weight - self.free.weight - self.granted.weight
     }
 
+    #[inline]
     pub(crate) fn is_full(&self, held: usize) -> bool {
-        held + self.granted.rows >= self.max.rows || self.free.weight == 0 || self.has_waiters()
+        held + self.granted.rows >= self.max.rows
+            || self.free.weight < self.useful_weight
+            || self.has_waiters()
     }
 
     /// Only a flush can make room. Served waiters come first, or each would be a batch of one.
@@ -110,8 +110,14 @@ impl Room {
         self.granted.rows == 0 && self.is_full(held)
     }
 
-    pub(crate) fn join(&mut self, demand: Demand, waker: &Waker) -> Place {
-        self.line.join(demand, waker)
+    pub(crate) fn wait_to_take(&mut self, load: Load, waker: &Waker) -> Place {
+        self.line.join(Demand { needs: load, keeps: load }, waker)
+    }
+
+    /// Waits to be told of room, without taking any.
+    pub(crate) fn wait_to_see(&mut self, waker: &Waker) -> Place {
+        let needs = Load::row(self.useful_weight);
+        self.line.join(Demand { needs, keeps: Load::default() }, waker)
     }
 
     pub(crate) fn poll(&mut self, place: &Place, waker: &Waker, wakeups: &mut Wakeups) -> Poll<()> {

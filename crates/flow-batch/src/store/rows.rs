@@ -2,7 +2,6 @@ use std::time::Instant;
 
 use flow_core::internal::{Arena, Id, List};
 use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
 
 use super::{Keying, NextBatch, Store, Taken, TakenFrom};
 use crate::batch::discard_each;
@@ -17,13 +16,14 @@ const ENTRIES_KEPT_WHEN_IDLE: usize = 128;
 
 /// Rows that can still be merged into, weighed or shed, and so live under the lock.
 ///
-/// Each batch in flight has a lane, where the later rows of its keys wait for it to land. All
-/// other rows are ready. Every list is in the order of admission.
+/// A row is ready, or in the lane of the batch in flight that has its key, or queued behind a row
+/// that it was too heavy to join. Each list is in the order of admission.
 pub(crate) struct Rows<T, R, E, K: Keying<T>> {
-    rows: Arena<Row<T, R, E, K::Key>>,
+    rows: RowArena<T, R, E, K::Key>,
     ready: List,
     ready_load: Load,
-    /// Of the ready rows and those in lanes.
+    queued: List,
+    /// Of all the rows here.
     load: Load,
     lanes: Arena<List>,
     open_lanes: List,
@@ -35,17 +35,26 @@ pub(crate) struct Rows<T, R, E, K: Keying<T>> {
     usher: Usher<R, E>,
     admitted: u64,
     max_batch: Load,
-    /// A weight cap can keep two rows of one key apart.
-    keys_can_repeat: bool,
     last_batch: usize,
 }
+
+type RowArena<T, R, E, Key> = Arena<Row<T, R, E, Key>>;
 
 pub(crate) struct Row<T, R, E, Key> {
     pub item: T,
     pub key: Key,
     pub since: Instant,
     pub stub: Stub<R, E>,
-    lane: Option<Id>,
+    spot: Spot,
+    /// The next row of the same key.
+    follower: Option<Id>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Spot {
+    Ready,
+    InLane(Id),
+    QueuedBehind(Id),
 }
 
 /// What is needed to settle a row once its item has gone to the sink.
@@ -62,6 +71,7 @@ impl<T, R, E, K: Keying<T>> Rows<T, R, E, K> {
             rows: Arena::default(),
             ready: List::default(),
             ready_load: Load::default(),
+            queued: List::default(),
             load: Load::default(),
             lanes: Arena::default(),
             open_lanes: List::default(),
@@ -70,7 +80,6 @@ impl<T, R, E, K: Keying<T>> Rows<T, R, E, K> {
             usher: Usher::new(),
             admitted: 0,
             max_batch: Load { rows: options.max_buffer, weight: options.max_batch_weight },
-            keys_can_repeat: options.max_item_weight() < usize::MAX,
             last_batch: 0,
         }
     }
@@ -104,12 +113,13 @@ impl<T, R, E, K: Keying<T>> Rows<T, R, E, K> {
         let row = &mut self.rows[id];
         let old_weight = std::mem::replace(&mut row.stub.weight, weight);
         self.load.weight = self.load.weight - old_weight + weight;
-        if row.lane.is_none() {
+        if row.spot == Spot::Ready {
             self.ready_load.weight = self.ready_load.weight - old_weight + weight;
         }
     }
 
     /// Adds a row, behind `older` if its key has one that it could not merge into.
+    #[inline]
     pub(crate) fn push(
         &mut self,
         (item, key, hash): (T, K::Key, u64),
@@ -121,86 +131,121 @@ impl<T, R, E, K: Keying<T>> Rows<T, R, E, K> {
             self.rows.reserve(self.last_batch);
             self.newest.reserve(if K::COALESCES { self.last_batch } else { 0 }, hash_of);
         }
-        let lane = self.in_flight.find(hash, has_hash(hash)).map(|&(_, lane)| lane);
+        let spot = older.map_or_else(|| self.spot_for(hash), Spot::QueuedBehind);
         let stub = Stub { number: self.admitted, weight, seat: None, hash };
-        let list = lane.map_or(&mut self.ready, |lane| &mut self.lanes[lane]);
-        let id = self.rows.push_back(list, Row { item, key, since, stub, lane });
+        let id = self.rows.insert(Row { item, key, since, stub, spot, follower: None });
+        self.link(id, None);
         self.admitted += 1;
         self.load += Load::row(weight);
-        if lane.is_none() {
-            self.ready_load += Load::row(weight);
-        }
         if let Some(older) = older {
-            self.forget(hash, older);
-        }
-        if K::COALESCES {
+            self.rows[older].follower = Some(id);
+            self.replace_newest(hash, older, Some(id));
+        } else if K::COALESCES {
             self.newest.insert_unique(hash, (hash, id), hash_of);
         }
         id
     }
 
+    /// Whether the ready rows have just begun a batch, or fill one.
+    #[inline]
+    pub(crate) fn may_be_due(&self) -> bool {
+        let (ready, max) = (self.ready_load, self.max_batch);
+        ready.rows == 1 || ready.rows >= max.rows || ready.weight >= max.weight
+    }
+
+    /// A queued row is never the oldest.
     pub(crate) fn oldest_row(&self) -> Option<Id> {
         let lists = self.lanes.iter(&self.open_lanes).chain([&self.ready]);
         lists.filter_map(List::front).min_by_key(|&id| self.rows[id].stub.number)
     }
 
+    /// Takes out a row that is the oldest or the newest of its key.
     #[inline]
     pub(crate) fn remove(&mut self, id: Id) -> Row<T, R, E, K::Key> {
         self.unlink(id);
         let row = self.rows.remove(id);
         self.load -= Load::row(row.stub.weight);
-        self.forget(row.stub.hash, id);
+        match (row.follower, row.spot) {
+            _ if !K::COALESCES => {}
+            (Some(follower), _) => self.relocate(follower, self.spot_for(row.stub.hash), None),
+            (None, Spot::QueuedBehind(older)) => {
+                self.rows[older].follower = None;
+                self.replace_newest(row.stub.hash, id, Some(older));
+            }
+            (None, _) => self.replace_newest(row.stub.hash, id, None),
+        }
         row
     }
 
     #[inline]
-    fn forget(&mut self, hash: u64, id: Id) {
-        if let Ok(entry) = self.newest.find_entry(hash, |&(_, newest)| newest == id) {
-            entry.remove();
+    fn spot_for(&self, hash: u64) -> Spot {
+        let in_flight = K::COALESCES.then(|| self.in_flight.find(hash, has_hash(hash)));
+        in_flight.flatten().map_or(Spot::Ready, |&(_, lane)| Spot::InLane(lane))
+    }
+
+    #[inline]
+    fn replace_newest(&mut self, hash: u64, old: Id, new: Option<Id>) {
+        let entry = self.newest.find_entry(hash, |&(_, newest)| newest == old);
+        let Ok(mut entry) = entry else { unreachable!("the newest row of a key is listed") };
+        match new {
+            Some(new) => entry.get_mut().1 = new,
+            None => _ = entry.remove(),
+        }
+    }
+
+    #[inline]
+    fn list_of(&mut self, spot: Spot) -> (&mut RowArena<T, R, E, K::Key>, &mut List) {
+        let list = match spot {
+            Spot::Ready => &mut self.ready,
+            Spot::InLane(lane) => &mut self.lanes[lane],
+            Spot::QueuedBehind(_) => &mut self.queued,
+        };
+        (&mut self.rows, list)
+    }
+
+    #[inline]
+    fn link(&mut self, id: Id, before: Option<Id>) {
+        let Row { spot, stub: Stub { weight, .. }, .. } = self.rows[id];
+        let (rows, list) = self.list_of(spot);
+        rows.link_before(list, before, id);
+        if spot == Spot::Ready {
+            self.ready_load += Load::row(weight);
         }
     }
 
     #[inline]
     fn unlink(&mut self, id: Id) {
-        match self.rows[id].lane {
-            Some(lane) => self.rows.unlink(&mut self.lanes[lane], id),
-            None => {
-                self.rows.unlink(&mut self.ready, id);
-                self.ready_load -= Load::row(self.rows[id].stub.weight);
-            }
+        let Row { spot, stub: Stub { weight, .. }, .. } = self.rows[id];
+        let (rows, list) = self.list_of(spot);
+        rows.unlink(list, id);
+        if spot == Spot::Ready {
+            self.ready_load -= Load::row(weight);
         }
     }
 
-    /// Moves a row to a lane, or to the ready rows. Its place is looked for backwards from
-    /// `behind`, or from the end.
-    fn relocate(&mut self, id: Id, lane: Option<Id>, mut behind: Option<Id>) {
+    /// Moves a row to another list. Its place is looked for backwards, from `before` or the end.
+    fn relocate(&mut self, id: Id, spot: Spot, mut before: Option<Id>) {
         self.unlink(id);
-        let row = &mut self.rows[id];
-        row.lane = lane;
-        let number = row.stub.number;
-        if lane.is_none() {
-            self.ready_load += Load::row(row.stub.weight);
+        self.rows[id].spot = spot;
+        let (rows, list) = self.list_of(spot);
+        let is_later = |&other: &Id| rows[other].stub.number > rows[id].stub.number;
+        // A follower may be older than a whole backlog.
+        before = list.front().filter(is_later).or(before);
+        let mut ahead = before.map_or(list.back(), |before| rows.previous(before));
+        while let Some(later) = ahead.filter(is_later) {
+            (before, ahead) = (ahead, rows.previous(later));
         }
-        let list = lane.map_or(&mut self.ready, |lane| &mut self.lanes[lane]);
-        let mut ahead = behind.map_or(list.back(), |behind| self.rows.previous(behind));
-        while let Some(later) = ahead.filter(|&ahead| self.rows[ahead].stub.number > number) {
-            (behind, ahead) = (ahead, self.rows.previous(later));
-        }
-        self.rows.link_before(list, behind, id);
+        self.link(id, before);
     }
 
-    /// Puts a key in flight with `lane`, or gives the lane in which its row must wait.
+    /// Puts a key in flight with `lane`, or gives the lane of another key with the same hash.
     #[inline]
     fn board(&mut self, hash: u64, lane: Id) -> Result<(), Id> {
         if !K::COALESCES {
             return Ok(());
         }
-        match self.in_flight.entry(hash, has_hash(hash), hash_of) {
-            Entry::Vacant(entry) => _ = entry.insert((hash, lane)),
-            Entry::Occupied(entry) if entry.get().1 == lane && !self.keys_can_repeat => {}
-            Entry::Occupied(entry) => return Err(entry.get().1),
-        }
-        Ok(())
+        let entry = self.in_flight.entry(hash, has_hash(hash), hash_of).or_insert((hash, lane));
+        if entry.get().1 == lane { Ok(()) } else { Err(entry.get().1) }
     }
 }
 
@@ -254,7 +299,7 @@ impl<T: Value, R: Value, E: Fault, K: Keying<T>> Store for Rows<T, R, E, K> {
                 break;
             }
             if let Err(occupied) = self.board(hash, lane) {
-                self.relocate(id, Some(occupied), None);
+                self.relocate(id, Spot::InLane(occupied), None);
                 continue;
             }
             let row = self.remove(id);
@@ -274,15 +319,22 @@ impl<T: Value, R: Value, E: Fault, K: Keying<T>> Store for Rows<T, R, E, K> {
     }
 
     fn land(&mut self, lane: Id, stubs: &[Stub<R, E>]) {
-        for stub in stubs.iter().filter(|_| K::COALESCES) {
+        let is_last_flight = self.lanes.len() == 1;
+        if is_last_flight && self.in_flight.capacity() <= 8 * stubs.len() {
+            self.in_flight.clear();
+        }
+        for stub in stubs {
+            if self.in_flight.is_empty() {
+                break;
+            }
             if let Ok(entry) = self.in_flight.find_entry(stub.hash, has_hash(stub.hash)) {
                 entry.remove();
             }
         }
         // Newest first: they came during the flight, so their places are near the end.
-        let mut behind = None;
+        let mut before = None;
         while let Some(id) = self.lanes[lane].back() {
-            self.relocate(id, None, behind.replace(id));
+            self.relocate(id, Spot::Ready, before.replace(id));
         }
         self.lanes.remove_from(&mut self.open_lanes, lane);
     }

@@ -70,7 +70,9 @@ impl<T> Drop for LatchWait<T> {
         // A latch that is set has given up its wakers, and frees their places with itself.
         if let (Some(place), None) = (self.place.take(), self.latch.get()) {
             let mut wakeups = Wakeups::default();
-            self.latch.waiters.lock().leave(place, &mut wakeups);
+            let mut waiters = self.latch.waiters.lock();
+            waiters.leave(place, &mut wakeups);
+            waiters.trim();
         }
     }
 }

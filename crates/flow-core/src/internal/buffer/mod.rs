@@ -64,6 +64,13 @@ pub struct Pushed<P> {
 }
 
 impl<T, P> Inlet<T, P> {
+    /// Whether a push would have succeeded just now.
+    #[inline]
+    pub fn has_slots(&self) -> bool {
+        let end = self.window.end.load(Relaxed);
+        self.window.next.load(Relaxed) < end
+    }
+
     /// Takes `item` into the next slot, or leaves it if no more are allowed.
     #[inline]
     pub fn push(&self, item: &mut Option<T>, with_ticket: bool) -> Option<Pushed<P>> {
