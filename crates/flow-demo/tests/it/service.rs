@@ -5,6 +5,7 @@ use std::net::TcpStream;
 use std::process::Command;
 use std::thread;
 
+use flow_testdb::Cluster;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use ureq::Agent;
@@ -161,4 +162,22 @@ fn sigterm_under_load_stores_every_accepted_view() {
         let counts = database.read(async |store| store.counts().await);
         assert_eq!(counts.iter().map(|&(_, total)| total).sum::<i64>(), accepted as i64);
     }
+}
+
+#[test]
+fn it_answers_500_while_postgres_is_down_and_recovers_by_itself() {
+    let Some(database) = Cluster::for_test().map(Shared::Postgres) else { return };
+    let Shared::Postgres(cluster) = &database else { unreachable!() };
+    let (mut service, client) = start(WITH_FLOW, &database, &[]);
+    assert_eq!(client.status("POST", "/users/1/events", "before"), 201);
+    cluster.stop().unwrap();
+    assert_eq!(client.status("GET", "/events/1", ""), 500);
+    assert_eq!(client.status("POST", "/users/1/events", "during"), 500);
+    cluster.resume().unwrap();
+    assert_eq!(client.status("GET", "/events/1", ""), 200);
+    assert_eq!(client.status("POST", "/users/1/events", "after"), 201);
+
+    service.signal(Signal::TERM);
+    assert!(service.wait().stderr.contains("a request failed"));
+    assert_eq!(database.read(async |store| store.events().await).len(), 2);
 }

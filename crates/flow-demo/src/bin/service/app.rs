@@ -56,6 +56,8 @@ impl App {
             .max_concurrent_flushes(1)
             .split_if(is_bad_row)
             .retry_if(|error| !is_bad_row(error))
+            // Each caller is told of its failure, so there is no loss to log.
+            .on_dead_letter(|_, _| {})
             .high_water_mark(max_held)
             .timeout(QUERY_TIMEOUT)
             .idempotent(true)

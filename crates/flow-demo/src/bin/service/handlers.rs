@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
 use axum::Json;
@@ -58,9 +59,12 @@ pub async fn mark_present(
     State(app): State<Arc<App>>,
     Path(user): Path<i64>,
 ) -> Result<StatusCode, Refusal> {
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    app.presence.try_enqueue((user, now.as_secs() as i64))?;
+    app.presence.try_enqueue((user, unix_seconds() as i64))?;
     Ok(StatusCode::ACCEPTED)
+}
+
+fn unix_seconds() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
 pub enum Refusal {
@@ -72,10 +76,13 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    /// The cause is for the log. Batchers and caches limit their own events, so that an outage
-    /// does not flood it; hence the low level here.
+    /// Logs the cause, at most once a second: an outage fails every request.
     fn database(error: impl Display) -> Self {
-        tracing::debug!("a request failed: {error}");
+        static LOGGED_AT: AtomicU64 = AtomicU64::new(0);
+        let now = unix_seconds();
+        if LOGGED_AT.swap(now, Ordering::Relaxed) != now {
+            tracing::error!("a request failed: {error}");
+        }
         Self::Database
     }
 }
