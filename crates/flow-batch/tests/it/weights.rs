@@ -96,10 +96,10 @@ on_every_runtime! {
         let receipts = put(&batcher, [('a', 40), ('a', 50), ('a', 20), ('a', 5), ('b', 1)]);
         assert_eq!((batcher.health().held, batcher.health().held_weight), (3, 116));
         env.advance(ms(100)).await;
-        assert_eq!(rig.batches(), [[('a', 90)], [('b', 1)]]);
+        assert_eq!(rig.batches(), [[('a', 90), ('b', 1)]]);
         rig.resume().await;
-        assert_eq!(rig.batches()[2..], [[('a', 25)]]);
-        assert_eq!(outcomes(receipts).await, [0, 0, 2, 2, 1].map(Ok));
+        assert_eq!(rig.batches()[1..], [[('a', 25)]]);
+        assert_eq!(outcomes(receipts).await, [0, 0, 1, 1, 0].map(Ok));
         assert_eq!(batcher.health().held_weight, 0);
     }
 
