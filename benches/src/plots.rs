@@ -150,7 +150,7 @@ pub fn window(figures: &[Figure]) -> Result<String> {
             }
             if measure == panels[0].0 {
                 let mut legend = chart.configure_series_labels();
-                legend.position(SeriesLabelPosition::UpperRight).label_font(FONT).draw()?;
+                legend.position(SeriesLabelPosition::LowerLeft).label_font(FONT).draw()?;
             }
         }
         Ok(())
