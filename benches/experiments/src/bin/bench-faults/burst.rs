@@ -18,9 +18,9 @@ const PRODUCERS: i64 = 4;
 const MARK: i64 = 10_000;
 /// What the sink takes on top of the database's own time.
 const SINK_DELAY: Duration = Duration::from_millis(2);
-/// How many batches, and copies of them in the driver, happen to be alive together differs from
-/// run to run. One byte kept for each item of the large burst would still be several times this.
-const HEAP_SLACK: usize = 400 << 10;
+/// The buffer grows by doubling, and whether the flushes ever fall far enough behind for its last
+/// doubling is chance. Memory that followed the burst would grow tenfold.
+const PEAK_TOLERANCE: usize = 2;
 
 /// The amount of each item is its number, so the sums show which items were stored.
 fn item(number: i64) -> Count {
@@ -36,7 +36,7 @@ pub async fn bursts(lab: Lab, options: Options, overflow: Overflow) -> Result<Ve
     Sums::from_iter([warm_up.stored, small.stored, large.stored]).check(&lab.store).await?;
     let (small_peak, large_peak) = (small.peak_heap, large.peak_heap);
     ensure!(
-        large_peak <= small_peak + HEAP_SLACK,
+        large_peak <= PEAK_TOLERANCE * small_peak,
         "the peak grew from {small_peak} to {large_peak} B"
     );
     Ok(vec![
@@ -104,6 +104,9 @@ async fn burst(lab: &Lab, overflow: Overflow, size: i64) -> Result<Outcome> {
     let wrong = witness.seen.iter().filter(|times| times.load(SeqCst) != 1).count();
     ensure!(wrong == 0, "{wrong} items did not reach either the sink or the hook exactly once");
     let stored = witness.stored.lock().unwrap().clone();
+    // Whatever is freed late would be taken off the next burst's peak.
+    drop(batcher);
+    lab.until(|| Arc::strong_count(&witness) == 1).await;
     Ok(Outcome { stored, dropped: metrics.dropped, most_held, peak_heap })
 }
 

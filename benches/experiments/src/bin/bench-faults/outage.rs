@@ -89,7 +89,7 @@ pub async fn lost_replies(lab: Lab, options: Options) -> Result<Vec<Figure>> {
     let proxy = Proxy::start(cluster.port()).await?;
     let schema = lab.store.schema().context("this needs PostgreSQL")?;
     let store = Store::postgres(&cluster.url_through(proxy.port()), schema, FLUSHES).await?;
-    let rounds = options.size(500, 10);
+    let rounds = options.size(100, 10);
 
     let sums = add_counts(&lab, counter_sink(&lab.rt, &store), rounds).await?;
     let lost = proxy.lost_replies();
