@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use allocation_counter::{AllocationInfo, measure};
 use flow_batch::{Batch, Batcher, Builder, Overflow};
+use flow_testkit::Logs;
 use futures_lite::future::{block_on, yield_now};
 use tokio::runtime::Runtime;
 
@@ -38,6 +39,9 @@ fn modes<T: Send + Sync + 'static>(key: fn(&T) -> &u64) -> Vec<Mode<T>> {
 }
 
 fn runtime() -> Runtime {
+    // Other tests install a global subscriber, which must not arrive in mid-count.
+    drop(Logs::capture());
+    drop(tracing::info_span!("warm-up").entered());
     tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
 }
 
@@ -98,23 +102,22 @@ fn awaited_items_allocate_nothing_each() {
 }
 
 fn assert_small_when_idle<T: Send + Sync + 'static>(
-    modes: Vec<Mode<T>>,
+    key: fn(&T) -> &u64,
     options: fn(Builder<T, (), ()>) -> Builder<T, (), ()>,
     burst: impl AsyncFn(&Subject<T>),
 ) {
-    for (mode, builder) in modes {
-        let (runtime, mut kept) = (runtime(), None);
-        // Grows tokio's own queues, which it never shrinks.
-        (0..20_000).for_each(|_| drop(runtime.spawn(async {})));
-        runtime.block_on(async {
-            (0..20_000).for_each(|_| drop(tokio::spawn(async {})));
+    for ((_, warm_up), (mode, builder)) in modes(key).into_iter().zip(modes(key)) {
+        let (runtime, mut kept) = (runtime(), Vec::with_capacity(2));
+        let mut run = async |builder| {
+            let batcher = options(builder).build().unwrap();
+            burst(&batcher).await;
+            kept.push(batcher);
             rest().await;
-        });
-        let held = measured(&runtime, async {
-            burst(kept.insert(options(builder).build().unwrap())).await;
-            rest().await;
-        });
-        assert_eq!(kept.unwrap().health().held, 0);
+        };
+        // Grows tokio's queues and the subscriber's table of spans, which never shrink.
+        runtime.block_on(run(warm_up));
+        let held = measured(&runtime, run(builder));
+        assert_eq!(kept[1].health().held, 0);
         assert!(held.bytes_current < IDLE_BYTES, "{mode}: {} bytes", held.bytes_current);
     }
 }
@@ -137,14 +140,14 @@ fn an_idle_batcher_is_small_after_a_burst_of_large_items() {
     let burst = async |batcher: &Subject<[u64; 128]>| {
         (0..20_000).for_each(|item| _ = batcher.try_submit([item; 128]));
     };
-    assert_small_when_idle(modes::<[u64; 128]>(|item| &item[0]), |builder| builder, burst);
-    assert_small_when_idle(modes::<[u64; 128]>(|item| &item[0]), unlimited, burst);
+    assert_small_when_idle::<[u64; 128]>(|item| &item[0], |builder| builder, burst);
+    assert_small_when_idle::<[u64; 128]>(|item| &item[0], unlimited, burst);
 }
 
 #[test]
 fn an_idle_batcher_is_small_after_a_burst_of_blocked_producers() {
     let small = |builder: Builder<_, _, _>| builder.high_water_mark(100);
-    assert_small_when_idle(modes(|item| item), small, async |batcher| {
+    assert_small_when_idle(|item| item, small, async |batcher| {
         let mut adds = Vec::from_iter((0..2000).map(|item| Polled::new(batcher.add(item))));
         while !adds.is_empty() {
             adds.retain_mut(|add| add.output().is_none());
@@ -155,7 +158,7 @@ fn an_idle_batcher_is_small_after_a_burst_of_blocked_producers() {
 
 #[test]
 fn an_idle_batcher_is_small_after_a_burst_of_flush_calls() {
-    assert_small_when_idle(modes(|item| item), unlimited, async |batcher| {
+    assert_small_when_idle(|item| item, unlimited, async |batcher| {
         batcher.enqueue(1).await.unwrap();
         let flushes = Vec::from_iter((0..2000).map(|_| Polled::waiting(batcher.flush())));
         rest().await;
@@ -166,7 +169,7 @@ fn an_idle_batcher_is_small_after_a_burst_of_flush_calls() {
 #[test]
 fn an_idle_batcher_is_small_after_a_burst_of_concurrent_flushes() {
     let singly = |builder| unlimited(builder).max_buffer(1);
-    assert_small_when_idle(modes(|item| item), singly, async |batcher| {
+    assert_small_when_idle(|item| item, singly, async |batcher| {
         (0..2000).for_each(|item| batcher.try_enqueue(item).unwrap());
     });
 }
