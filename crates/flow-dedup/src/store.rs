@@ -170,14 +170,14 @@ impl<K, V> Store<K, V> {
         self.queues.note_departure(fingerprint, standing);
         let indexed = self.index.find_entry(fingerprint.table_hash(), |&other| other == id);
         indexed.expect("every entry is indexed").remove();
-        if self.entries.is_empty() {
-            self.reset();
-        }
         removed(key, value)
     }
 
-    #[cold]
-    fn reset(&mut self) {
+    /// Gives back the memory of a store that has emptied.
+    pub(crate) fn trim(&mut self) {
+        if !self.entries.is_empty() {
+            return;
+        }
         if self.entries.places() > KEPT_PLACES {
             *self = Self::default();
         }
@@ -198,7 +198,7 @@ impl<K, V> Store<K, V> {
                 expiry => self.pass.first_expiry = self.pass.first_expiry.min(expiry),
             }
         }
-        let is_over = self.entries.is_empty() || self.pass.next_place >= self.entries.places();
+        let is_over = self.pass.next_place >= self.entries.places();
         if is_over {
             (self.first_expiry, self.pass.next_place) = (self.pass.first_expiry, 0);
         }

@@ -158,7 +158,10 @@ impl<K, V, E> Cache<K, V, E> {
 
     pub(super) fn remove(&self, shard: &mut Shard<K, V, E>, id: Id) -> Removed<K, V> {
         self.len.fetch_sub(1, Relaxed);
-        shard.write().0.remove(id)
+        let (store, _) = shard.write();
+        let removed = store.remove(id);
+        store.trim();
+        removed
     }
 
     /// Holds every lock at once, or a load that began in a cleared shard could build its value
@@ -176,6 +179,7 @@ impl<K, V, E> Cache<K, V, E> {
     /// Frees what has expired in the next `places` of a shard, and says whether it is done.
     pub(crate) fn sweep_step(&self, index: usize, now: Tick, places: usize) -> bool {
         let mut expired = Vec::new();
+        let _emptied;
         let mut shard = self.shards.lock(index);
         if shard.read().0.first_expiry() > now {
             return true;
@@ -184,6 +188,11 @@ impl<K, V, E> Cache<K, V, E> {
         let is_done = store.sweep(now, places, &mut expired);
         traffic.counts.expired += expired.len() as u64;
         self.len.fetch_sub(expired.len(), Relaxed);
+        if store.len() == 0 {
+            // The allocator may take milliseconds to give a large one back.
+            _emptied = std::mem::take(store);
+            return true;
+        }
         is_done
     }
 }

@@ -9,10 +9,12 @@ use futures_lite::future::{yield_now, zip};
 
 use crate::support::*;
 
+type Visit = Arc<dyn Fn() + Send + Sync>;
+
 /// Takes every lock of a cache, once it is given one.
 #[derive(Clone, Default)]
 struct Visitor {
-    visit: Arc<Mutex<Option<Arc<dyn Fn() + Send + Sync>>>>,
+    visit: Arc<Mutex<Option<Visit>>>,
     visits: Log<()>,
 }
 

@@ -18,7 +18,9 @@ type Item = Counted<u64>;
 
 /// The loads under way, each with its answer once it has one.
 #[derive(Clone, Default)]
-struct Source(Arc<Mutex<BTreeMap<Id, (Option<Answer>, Waker)>>>);
+struct Source(Arc<Mutex<BTreeMap<Id, Load>>>);
+
+type Load = (Option<Answer>, Waker);
 
 struct Loading(Source, Id);
 
