@@ -28,6 +28,7 @@ impl<K: Key, V: Value, E: Failure> Cache<K, V, E> {
             let key = flight.key.0.as_ref();
             let refreshed = key.filter(|_| flight.is_refresh);
             let old = refreshed.and_then(|key| Some(store.find(ticket.hash.fingerprint(), key)?.0));
+            // No user's code runs from here on. A stale flight has no key, and stores nothing.
             let lease = lease.filter(|_| key.is_some());
             let room = match lease.map(|lease| (lease, self.find_room(&mut shard, old))) {
                 Some((lease, None)) => {
@@ -43,6 +44,7 @@ impl<K: Key, V: Value, E: Failure> Cache<K, V, E> {
                 ended.answer(Ok(value));
             }
             let Some((lease, room)) = room else {
+                // A refresh whose value is not to be kept still ends the old one.
                 _removed = old.map(|id| self.remove(&mut shard, id));
                 return true;
             };
