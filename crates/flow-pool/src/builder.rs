@@ -91,6 +91,10 @@ impl Builder {
     /// If `limit` or `timeout` is zero, or if `timeout` or a retry delay is set and there is no
     /// [`runtime`](Self::runtime).
     pub fn build(self) -> Result<Pool, ConfigError> {
+        Self { host: self.host.or_else(Host::pick_following), ..self }.build_as_given()
+    }
+
+    fn build_as_given(self) -> Result<Pool, ConfigError> {
         let Self { name, limit, timeout, retry, cancel_token, host } = self;
         if limit == 0 {
             return Err(ConfigError::new("limit", "must be at least 1 (`usize::MAX` is no limit)"));
@@ -98,7 +102,6 @@ impl Builder {
         if timeout == Some(Duration::ZERO) {
             return Err(ConfigError::new("timeout", "must be above zero (leave it out for none)"));
         }
-        let host = host.or_else(Host::pick_following);
         if host.is_none() && timeout.is_some() {
             return Err(Host::missing("`timeout`"));
         }
@@ -126,5 +129,42 @@ impl fmt::Debug for Builder {
             .field("timeout", &self.timeout)
             .field("retry", &self.retry)
             .finish_non_exhaustive()
+    }
+}
+
+/// The other tests link both runtimes, so one is always picked there.
+#[cfg(test)]
+mod without_a_runtime {
+    use futures_lite::future::{block_on, ready};
+
+    use super::*;
+    use crate::{Error, Verdict};
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    #[test]
+    fn timers_are_refused_with_both_fixes() {
+        for builder in
+            [Pool::builder().timeout(SECOND), Pool::builder().retry(Retry::fixed(1, SECOND))]
+        {
+            let message = builder.build_as_given().unwrap_err().to_string();
+            assert!(message.contains("feature") && message.contains(".runtime(..)"), "{message}");
+        }
+    }
+
+    #[test]
+    fn only_spawning_and_sleeping_fail() {
+        let builder = Pool::builder().timeout(Duration::MAX).retry(Retry::fixed(1, Duration::ZERO));
+        let pool = builder.build_as_given().unwrap();
+        let fail = || ready(Err::<(), _>(()));
+        let later = |(): &()| Verdict::RetryAfter(SECOND);
+        assert_eq!(
+            block_on(pool.run([fail])),
+            Err(Error::Failed { index: 0, attempts: 2, error: () })
+        );
+        assert_eq!(block_on(pool.run([fail]).retry_if(later)), Err(Error::NoRuntime));
+        assert_eq!(block_on(pool.call(fail).retry_if(later)), Err(Error::NoRuntime));
+        assert_eq!(block_on(pool.run_spawned([fail])), Err(Error::NoRuntime));
+        assert_eq!(pool.running(), 0);
     }
 }

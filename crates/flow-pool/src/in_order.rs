@@ -1,3 +1,5 @@
+use crate::lifecycle::discard;
+
 /// The most that is reserved on an iterator's word. A run over a huge range may well fail early.
 const MAX_RESERVED_BYTES: usize = 16 << 20;
 
@@ -74,6 +76,15 @@ impl<T> InOrder<T> {
         self.early.resize_with(len, || None);
         for index in first..first + old_len {
             self.early.swap(index % old_len, index % len);
+        }
+    }
+}
+
+impl<T> Drop for InOrder<T> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.complete.len() + self.early_count > 0 {
+            discard(self.complete.drain(..).chain(self.early.drain(..).flatten()));
         }
     }
 }

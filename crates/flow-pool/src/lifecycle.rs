@@ -12,16 +12,25 @@ use pin_project_lite::pin_project;
 /// costs a system call, which this many polls make negligible.
 pub(crate) const BUDGET: usize = 1024;
 
+#[cfg(not(loom))]
 thread_local! {
     /// Runs and calls that have ended on this thread since one had to wait.
     static ENDED_IN_A_ROW: Cell<usize> = const { Cell::new(0) };
 }
+#[cfg(loom)]
+loom::thread_local!(static ENDED_IN_A_ROW: Cell<usize> = Cell::new(0));
 
 /// Lets the executor run its other tasks, and then this one again.
 #[inline]
 pub(crate) fn yield_now<T>(cx: &mut Context<'_>) -> Poll<T> {
     cx.waker().wake_by_ref();
     Poll::Pending
+}
+
+/// Drops what a run that ended early has no use for. Panics go no further than the panic hook,
+/// since two in one unwinding would abort the process.
+pub(crate) fn discard<T>(values: impl IntoIterator<Item = T>) {
+    values.into_iter().for_each(|value| _ = contain(|| drop(value)));
 }
 
 /// Runs `work` on a state that is there. If it panics the state is dropped first, so a caller
@@ -65,18 +74,16 @@ impl<S, T> Lifecycle<S, T> {
         drive: impl FnOnce(Pin<&mut S>, &mut Context<'_>) -> Poll<T>,
     ) -> Poll<T> {
         let mut this = self.project();
-        if let Some(output) = this.output.take_if(|_| true) {
+        if let Some(output) = this.output.take() {
             return Poll::Ready(output);
         }
         let Poll::Ready(output) = or_tear_down(this.state.as_mut(), |state| drive(state, cx))
         else {
-            ENDED_IN_A_ROW.set(0);
+            ENDED_IN_A_ROW.with(|ended| ended.set(0));
             return Poll::Pending;
         };
         this.state.set(None);
-        let ended = (ENDED_IN_A_ROW.get() + 1) % BUDGET;
-        ENDED_IN_A_ROW.set(ended);
-        if ended > 0 {
+        if ENDED_IN_A_ROW.with(|ended| ended.replace((ended.get() + 1) % BUDGET)) < BUDGET - 1 {
             return Poll::Ready(output);
         }
         *this.output = Some(output);

@@ -10,10 +10,16 @@ const OUTSIDE_ALL: PoolId = 0;
 /// The innermost pool is polling its input, which is not one of its tasks.
 const IN_SOURCE: PoolId = 1;
 
+#[cfg(not(loom))]
 thread_local! {
     static INNERMOST: Cell<PoolId> = const { Cell::new(OUTSIDE_ALL) };
     /// Touched only when one pool runs inside another.
     static OUTER: RefCell<Vec<PoolId>> = const { RefCell::new(Vec::new()) };
+}
+#[cfg(loom)]
+loom::thread_local! {
+    static INNERMOST: Cell<PoolId> = Cell::new(OUTSIDE_ALL);
+    static OUTER: RefCell<Vec<PoolId>> = RefCell::default();
 }
 
 /// While it lives, code on this thread is part of one of the pool's tasks.
@@ -24,9 +30,9 @@ pub(crate) struct Scope {
 impl Scope {
     #[inline]
     pub fn enter(pool: &Shared) -> Self {
-        let enclosing = INNERMOST.replace(id(pool));
+        let enclosing = replace_innermost(id(pool));
         if enclosing != OUTSIDE_ALL {
-            OUTER.with_borrow_mut(|outer| outer.push(enclosing));
+            OUTER.with(|outer| outer.borrow_mut().push(enclosing));
         }
         Self { enclosing }
     }
@@ -35,9 +41,9 @@ impl Scope {
 impl Drop for Scope {
     #[inline]
     fn drop(&mut self) {
-        INNERMOST.set(self.enclosing);
+        replace_innermost(self.enclosing);
         if self.enclosing != OUTSIDE_ALL {
-            OUTER.with_borrow_mut(Vec::pop);
+            OUTER.with(|outer| outer.borrow_mut().pop());
         }
     }
 }
@@ -45,19 +51,24 @@ impl Drop for Scope {
 /// Whether the caller is part of one of the pool's tasks, directly or through other pools.
 #[inline]
 pub(crate) fn is_inside(pool: &Shared) -> bool {
-    let innermost = INNERMOST.get();
+    let innermost = INNERMOST.with(Cell::get);
     innermost != OUTSIDE_ALL
-        && (innermost == id(pool) || OUTER.with_borrow(|outer| outer.contains(&id(pool))))
+        && (innermost == id(pool) || OUTER.with(|outer| outer.borrow().contains(&id(pool))))
 }
 
 /// Polls a stream's input, which may use the same pool.
 #[inline]
 pub(crate) fn in_source<T>(poll: impl FnOnce() -> T) -> T {
-    let innermost = INNERMOST.replace(IN_SOURCE);
+    let innermost = replace_innermost(IN_SOURCE);
     let polled = poll();
     // After a panic, the surrounding `Scope` puts things right.
-    INNERMOST.set(innermost);
+    replace_innermost(innermost);
     polled
+}
+
+#[inline]
+fn replace_innermost(pool: PoolId) -> PoolId {
+    INNERMOST.with(|innermost| innermost.replace(pool))
 }
 
 #[inline]

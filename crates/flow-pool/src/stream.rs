@@ -8,7 +8,7 @@ use flow_core::Verdict;
 use futures_lite::Stream;
 
 use crate::engine::{Ends, Engine};
-use crate::lifecycle::{or_tear_down, yield_now};
+use crate::lifecycle::{discard, or_tear_down, yield_now};
 use crate::recipe::Arguments;
 use crate::retry_if::{Judge, RetryIf};
 use crate::shared::Shared;
@@ -25,8 +25,16 @@ pub struct RunStream<S, F, Item, Fut, T, E, R = RetryAll> {
     retry_if: RetryIf<R, E>,
 }
 
-type Results<T, E> = VecDeque<(usize, Result<T, Error<E>>)>;
 type Drive<S, T, E> = fn(&mut S, &mut Results<T, E>, Judge<'_, E>, &mut Context<'_>) -> Poll<()>;
+
+/// Those that have yet to be yielded. While the engine lives, each holds its slot.
+struct Results<T, E>(VecDeque<(usize, Result<T, Error<E>>)>);
+
+impl<T, E> Drop for Results<T, E> {
+    fn drop(&mut self) {
+        discard(self.0.drain(..));
+    }
+}
 
 struct State<S, F, Item, Fut> {
     engine: Engine<F, Item, Fut>,
@@ -49,7 +57,7 @@ impl<S, F, Item, Fut, T, E> RunStream<S, F, Item, Fut, T, E> {
         let engine = Engine::new(pool, function, source.size_hint().1);
         Self {
             state: Some(State { engine, source: Box::pin(source) }),
-            results: VecDeque::new(),
+            results: Results(VecDeque::new()),
             drive: |state, results, judge, cx| {
                 let ends = &mut AsTheyFinish { source: state.source.as_mut(), results };
                 let ended = state.engine.poll::<Arguments, _, T, E>(ends, judge, cx);
@@ -79,7 +87,7 @@ impl<S: Stream, F, Item, Fut> State<S, F, Item, Fut> {
         if indexes.is_empty() && self.source.size_hint().1 != Some(0) {
             indexes.extend(self.engine.next_index());
         }
-        results.extend(indexes.into_iter().map(|index| match why {
+        results.0.extend(indexes.into_iter().map(|index| match why {
             Error::Nested => (index, Err(Error::Nested)),
             _ => (index, Err(Error::Cancelled)),
         }));
@@ -92,7 +100,7 @@ impl<S, F, Item, Fut, T, E, R> Stream for RunStream<S, F, Item, Fut, T, E, R> {
     #[inline]
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let Self { state, results, drive, retry_if } = self.get_mut();
-        let Some(alive) = state else { return Poll::Ready(results.pop_front()) };
+        let Some(alive) = state else { return Poll::Ready(results.0.pop_front()) };
         if alive.engine.take_turn_to_yield() {
             return yield_now(cx);
         }
@@ -101,10 +109,10 @@ impl<S, F, Item, Fut, T, E, R> Stream for RunStream<S, F, Item, Fut, T, E, R> {
             or_tear_down(Pin::new(state), |state| drive(state.get_mut(), results, judge, cx));
         match state {
             Some(_) if ended.is_ready() => *state = None,
-            Some(alive) if !results.is_empty() => alive.engine.give_way(),
+            Some(alive) if !results.0.is_empty() => alive.engine.give_way(),
             _ => return Poll::Pending,
         }
-        Poll::Ready(results.pop_front())
+        Poll::Ready(results.0.pop_front())
     }
 }
 
@@ -131,12 +139,12 @@ impl<S: Stream, T, E> Ends<T, E> for AsTheyFinish<'_, S, T, E> {
 
     #[inline]
     fn accept(&mut self, index: usize, result: Result<T, Error<E>>) -> Result<(), Error<E>> {
-        self.results.push_back((index, result));
+        self.results.0.push_back((index, result));
         Ok(())
     }
 
     #[inline]
     fn has_output(&self) -> bool {
-        !self.results.is_empty()
+        !self.results.0.is_empty()
     }
 }

@@ -3,3 +3,6 @@
 #![cfg(loom)]
 
 mod buffer;
+mod cancel;
+mod gate;
+mod wake_set;

@@ -111,7 +111,8 @@ impl<F, Item, Fut> Engine<F, Item, Fut> {
     /// Frees a result's slot for a stream's consumer, who may not poll again for a long time.
     #[inline]
     pub fn give_way(&mut self) {
-        let Books { claim, schedule, .. } = &mut self.books;
+        let Books { claim, schedule, spent, .. } = &mut self.books;
+        *spent += 1;
         // Leaving comes first, or the slot could be granted straight back.
         claim.leave_queue();
         claim.end_use();

@@ -55,6 +55,10 @@ impl Schedule {
         self.delays.push(Reverse((end, slot)));
     }
 
+    pub fn has_due(&self, now: Instant) -> bool {
+        self.first_end().is_some_and(|end| end <= now)
+    }
+
     pub fn next_due(&mut self, now: Instant) -> Option<Due> {
         if let Some((_, slot)) = self.first_timeout().filter(|&(end, _)| end <= now) {
             return Some(Due::Timeout(slot));
@@ -96,11 +100,14 @@ impl Schedule {
 
     /// Wakes the task when the first slot is due, at once if one is.
     pub fn wake_when_due(&mut self, pool: &Shared, cx: &mut Context<'_>) {
-        let ends = self.first_timeout().into_iter().chain(self.first_delay());
-        let Some((first, _)) = ends.min() else { return };
+        let Some(first) = self.first_end() else { return };
         if self.timer.poll_until(pool.runtime(), first, cx).is_ready() {
             cx.waker().wake_by_ref();
         }
+    }
+
+    fn first_end(&self) -> Option<Instant> {
+        self.first_timeout().into_iter().chain(self.first_delay()).map(|(end, _)| end).min()
     }
 
     fn first_timeout(&self) -> Option<(Instant, usize)> {

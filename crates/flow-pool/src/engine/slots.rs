@@ -1,9 +1,8 @@
 //! Where a run's tasks live: pinned places that are reused, each with a waker of its own.
 
-use std::panic::resume_unwind;
 use std::pin::Pin;
 
-use flow_core::internal::{Id, PAGE_SLOTS, SlotWaker, WakeSet, catch, contain, pinned_at};
+use flow_core::internal::{Id, PAGE_SLOTS, SlotWaker, WakeSet, contain, pinned_at};
 use pin_project_lite::pin_project;
 
 use crate::task::Task;
@@ -130,22 +129,13 @@ impl<Item, Fut> Page<Item, Fut> {
 }
 
 impl<Item, Fut> Drop for Slots<Item, Fut> {
-    /// Drops each task on its own, since two that panicked in one unwinding would abort.
+    /// As [`discard`](crate::lifecycle::discard) does, but in place.
     fn drop(&mut self) {
-        let mut first_panic = None;
         for page in &mut self.pages {
             for offset in page.occupied() {
                 let mut task = pinned_at(page.slots.as_mut(), offset).project().task;
-                while let Err(panic) = catch(|| task.as_mut().clear()) {
-                    match first_panic {
-                        None if !std::thread::panicking() => first_panic = Some(panic),
-                        _ => _ = contain(|| drop(panic)),
-                    }
-                }
+                while contain(|| task.as_mut().clear()).is_none() {}
             }
-        }
-        if let Some(panic) = first_panic {
-            resume_unwind(panic);
         }
     }
 }

@@ -87,10 +87,18 @@ where
         }
     }
 
-    /// Comes first, so that an overdue attempt's last poll finds tokio's budget unspent.
+    /// Comes first after a turn of the executor, so that an overdue attempt's last poll finds
+    /// tokio's budget unspent.
     fn serve_deadlines(&mut self, slots: &mut Slots<Item, Fut>) -> Result<(), Error<E>> {
         let now = self.books.claim.pool.runtime().now();
         self.books.schedule.resume(now);
+        if self.books.spent > 0 {
+            // A stream that is polled again straight after a result asks for that turn.
+            if self.books.schedule.has_due(now) {
+                self.books.spent = BUDGET;
+            }
+            return Ok(());
+        }
         for _ in 0..SHARE {
             let (slot, cause) = match self.books.schedule.next_due(now) {
                 Some(Due::Timeout(slot)) => (slot, Cause::Overdue),

@@ -3,12 +3,12 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::task::{Poll, Waker};
 
 use flow_core::Verdict;
 use flow_core::internal::sync::Mutex;
+use flow_core::internal::sync::atomic::AtomicBool;
+use flow_core::internal::sync::atomic::Ordering::Relaxed;
 use flow_core::internal::{Panic, Wakeups, contain};
 
 use crate::Error;
@@ -41,11 +41,11 @@ impl<E> Crew<E> {
 
     #[inline]
     pub fn is_stopped(&self) -> bool {
-        self.is_stopped.load(Acquire)
+        self.is_stopped.load(Relaxed)
     }
 
     pub fn stop(&self) {
-        self.is_stopped.store(true, Release);
+        self.is_stopped.store(true, Relaxed);
     }
 
     /// Stops the run for this reason, unless it has stopped already.

@@ -1,0 +1,67 @@
+use flow_pool::Error;
+use flow_testkit::{ms, on_every_runtime};
+use futures_lite::{StreamExt, future, stream};
+
+use crate::support::*;
+
+through! { Entry::ALL;
+    async fn a_task_that_awaits_its_own_pool_gets_nested_at_once(env, entry) {
+        // There is room, but the answer must not depend on the load.
+        let (pool, tasks) = (pool(&env, 10), Tasks::taking(&env, 1));
+        let inner = {
+            let (env, pool, tasks) = (env.clone(), pool.clone(), tasks.clone());
+            move || {
+                let (pause, inner) = (env.sleep(ms(1)), entry.start(&pool, &tasks, 1));
+                async move {
+                    pause.await;
+                    ok(inner.await).await
+                }
+            }
+        };
+        let nested = Err(Error::Nested);
+        assert_eq!(pool.call(inner.clone()).await.unwrap(), nested);
+        assert_eq!(pool.run([inner.clone()]).await.unwrap()[0], nested);
+        assert_eq!(pool.run_spawned([inner.clone()]).await.unwrap()[0], nested);
+        let streamed = pool.stream(stream::once(()), |()| inner()).next().await;
+        assert_eq!(streamed, Some((0, Ok(nested))));
+        assert_eq!((now(&env), tasks.begun.len()), (4, 0));
+        assert_clean(&env, &pool, 10).await;
+    }
+
+    async fn a_task_may_use_a_second_pool(env, entry) {
+        let (outer, inner, tasks) = (pool(&env, 1), pool(&env, 1), Tasks::taking(&env, 1));
+        let values = outer.map(0..2, |_| entry.start(&inner, &tasks, 1)).await;
+        assert_eq!(values, Ok(vec![vec![0], vec![0]]));
+    }
+
+    async fn nesting_is_seen_through_other_pools(env, entry) {
+        let ([a, b, c], tasks) = ([1; 3].map(|limit| pool(&env, limit)), Tasks::taking(&env, 1));
+        let innermost = || async { ok(entry.start(&a, &tasks, 1).await).await };
+        let outcome = a.call(|| b.map([()], |()| c.call(innermost))).await;
+        assert_eq!(outcome, Ok(vec![Err(Error::Nested)]));
+    }
+
+    async fn a_neighbour_in_the_callers_task_is_not_nested(env, entry) {
+        let (pool, tasks) = (pool(&env, 1), Tasks::taking(&env, 1));
+        let both = future::try_zip(entry.start(&pool, &tasks, 2), entry.start(&pool, &tasks, 2));
+        assert!(both.await.is_ok());
+    }
+}
+
+on_every_runtime! {
+    async fn a_streams_source_may_use_the_same_pool(env) {
+        for limit in [1, 2, 5] {
+            let (pool, tasks) = (pool(&env, limit), Tasks::taking(&env, 1));
+            let first = pool.stream(stream::iter(0..20), |n| tasks.attempt(n));
+            let second = pool.stream(first, |(_, n)| tasks.attempt(n.unwrap()));
+            assert_eq!(second.fold(0, |sum, (_, n)| sum + n.unwrap()).await, 190);
+            assert!(tasks.attempts.peak() <= limit);
+        }
+    }
+
+    async fn a_task_may_read_its_own_pool(env) {
+        let pool = pool(&env, 3);
+        let seen = pool.call(|| ok((pool.running(), format!("{pool:?}")))).await.unwrap();
+        assert_eq!(seen, (1, r#"Pool { name: "pool", limit: 3, running: 1, .. }"#.into()));
+    }
+}
