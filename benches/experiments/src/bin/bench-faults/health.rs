@@ -39,7 +39,7 @@ pub async fn windows(lab: Lab, options: Options) -> Result<Vec<Figure>> {
         let ages = producer.run(&lab, Duration::from_millis(stall_time)).await?;
         ensure!(ages.is_sorted(), "the age fell while the sink was stalled: {ages:?}");
         if window == WINDOWS_IN_MILLIS[3] {
-            let name = format!("age after a stall of {stall_time} ms");
+            let name = format!("{window} ms window, then a {stall_time} ms stall");
             figures.push(millis(name, ages[ages.len() - 1]));
         }
         drop(stalled);
