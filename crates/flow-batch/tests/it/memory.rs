@@ -147,31 +147,43 @@ fn an_idle_batcher_is_small_after_a_burst_of_large_items() {
 #[test]
 fn an_idle_batcher_is_small_after_a_burst_of_blocked_producers() {
     let small = |builder: Builder<_, _, _>| builder.high_water_mark(100);
-    assert_small_when_idle(|item| item, small, async |batcher| {
-        let mut adds = Vec::from_iter((0..2000).map(|item| Polled::new(batcher.add(item))));
-        while !adds.is_empty() {
-            adds.retain_mut(|add| add.output().is_none());
-            rest().await;
-        }
-    });
+    assert_small_when_idle(
+        |item| item,
+        small,
+        async |batcher| {
+            let mut adds = Vec::from_iter((0..2000).map(|item| Polled::new(batcher.add(item))));
+            while !adds.is_empty() {
+                adds.retain_mut(|add| add.output().is_none());
+                rest().await;
+            }
+        },
+    );
 }
 
 #[test]
 fn an_idle_batcher_is_small_after_a_burst_of_flush_calls() {
-    assert_small_when_idle(|item| item, unlimited, async |batcher| {
-        batcher.enqueue(1).await.unwrap();
-        let flushes = Vec::from_iter((0..2000).map(|_| Polled::waiting(batcher.flush())));
-        rest().await;
-        flushes.into_iter().for_each(|mut flush| flush.output().unwrap().unwrap());
-    });
+    assert_small_when_idle(
+        |item| item,
+        unlimited,
+        async |batcher| {
+            batcher.enqueue(1).await.unwrap();
+            let flushes = Vec::from_iter((0..2000).map(|_| Polled::waiting(batcher.flush())));
+            rest().await;
+            flushes.into_iter().for_each(|mut flush| flush.output().unwrap().unwrap());
+        },
+    );
 }
 
 #[test]
 fn an_idle_batcher_is_small_after_a_burst_of_concurrent_flushes() {
     let singly = |builder| unlimited(builder).max_buffer(1);
-    assert_small_when_idle(|item| item, singly, async |batcher| {
-        (0..2000).for_each(|item| batcher.try_enqueue(item).unwrap());
-    });
+    assert_small_when_idle(
+        |item| item,
+        singly,
+        async |batcher| {
+            (0..2000).for_each(|item| batcher.try_enqueue(item).unwrap());
+        },
+    );
 }
 
 #[test]
