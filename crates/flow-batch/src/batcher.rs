@@ -1,16 +1,14 @@
 use std::fmt::{self, Debug};
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Poll, ready};
 use std::time::Duration;
 
 use flow_core::Signal;
 use futures_lite::future::{block_on, or};
 
-use crate::admit::{Entrance, Producer};
+use crate::admit::{Add, Enqueue, Entrance, Producer, Submit};
 use crate::barrier::Barrier;
-use crate::receipt::{Claim, Receipt};
+use crate::receipt::Receipt;
 use crate::signals::{Listeners, ShutdownError};
 use crate::{Error, Health, Metrics, Rejected, Unwritten};
 
@@ -81,25 +79,7 @@ where
     where
         R: Clone,
     {
-        let mut producer = Producer::new(&self.entrance, Some(item));
-        let mut admission = None;
-        poll_fn(move |cx| {
-            let admission = match &mut admission {
-                Some(admission) => admission,
-                None => {
-                    let answer = ready!(producer.poll_admit(true, cx));
-                    admission.insert(answer.map(wanted).map_err(|rejected| rejected.refusal))
-                }
-            };
-            if matches!(admission, Err(_) | Ok(Receipt(Claim::Shed))) {
-                // Only these are ready at once, so only these could keep a loop from yielding.
-                ready!(producer.poll_turn(cx));
-            }
-            match admission {
-                Ok(receipt) => Pin::new(receipt).poll(cx),
-                Err(refusal) => Poll::Ready(Err(refusal.into_error())),
-            }
-        })
+        Add { producer: Producer::new(&self.entrance, Some(item)), receipt: None }
     }
 
     /// Adds an item, and waits only for room. It will be written, or handed to a hook.
@@ -126,11 +106,7 @@ where
     /// its place in line goes to the next producer.
     #[inline]
     pub fn enqueue(&self, item: T) -> impl Future<Output = Result<(), Rejected<T>>> + Send {
-        let mut producer = Producer::new(&self.entrance, Some(item));
-        poll_fn(move |cx| {
-            ready!(producer.poll_turn(cx));
-            producer.poll_admit(false, cx).map_ok(drop)
-        })
+        Enqueue(Producer::new(&self.entrance, Some(item)))
     }
 
     /// [`enqueue`](Self::enqueue) without the wait, from any thread.
@@ -154,7 +130,7 @@ where
     /// As `enqueue`, and also if the batcher is full under [`Overflow::Wait`](crate::Overflow).
     #[inline]
     pub fn try_enqueue(&self, item: T) -> Result<(), Rejected<T>> {
-        self.entrance.try_admit(item, false).map(drop)
+        self.entrance.try_admit(item, None)
     }
 
     /// [`enqueue`](Self::enqueue) for a thread that is not async. On one of the runtime's own
@@ -176,7 +152,7 @@ where
     #[inline]
     pub fn enqueue_blocking(&self, item: T) -> Result<(), Rejected<T>> {
         match self.try_enqueue(item) {
-            Err(rejected) if rejected.is_full() => block_on(self.enqueue(rejected.item)),
+            Err(rejected) if rejected.is_full() => block_on(self.enqueue(rejected.into_inner())),
             answer => answer,
         }
     }
@@ -205,11 +181,7 @@ where
         &self,
         item: T,
     ) -> impl Future<Output = Result<Receipt<R, E>, Rejected<T>>> + Send {
-        let mut producer = Producer::new(&self.entrance, Some(item));
-        poll_fn(move |cx| {
-            ready!(producer.poll_turn(cx));
-            producer.poll_admit(true, cx).map_ok(wanted)
-        })
+        Submit(Producer::new(&self.entrance, Some(item)))
     }
 
     /// [`submit`](Self::submit) without the wait, for a handler that answers "busy" when the
@@ -232,7 +204,9 @@ where
     /// As [`try_enqueue`](Self::try_enqueue).
     #[inline]
     pub fn try_submit(&self, item: T) -> Result<Receipt<R, E>, Rejected<T>> {
-        self.entrance.try_admit(item, true).map(wanted)
+        let mut receipt = None;
+        self.entrance.try_admit(item, Some(&mut receipt))?;
+        Ok(receipt.expect("a receipt was asked for"))
     }
 
     /// Waits until there was room just now, or the batcher is closed. It reserves nothing.
@@ -250,6 +224,7 @@ where
     /// # Cancel safety
     ///
     /// Dropping it loses only its place in line.
+    #[inline]
     pub fn ready(&self) -> impl Future<Output = ()> + Send {
         let mut producer = Producer::new(&self.entrance, None);
         poll_fn(move |cx| producer.poll_room(cx))
@@ -396,11 +371,6 @@ where
         let shared = &self.entrance.shared;
         shared.state.lock().health(shared.runtime.now())
     }
-}
-
-#[inline]
-fn wanted<R, E>(receipt: Option<Receipt<R, E>>) -> Receipt<R, E> {
-    receipt.expect("a receipt was asked for")
 }
 
 impl<T, R, E> Clone for Batcher<T, R, E> {

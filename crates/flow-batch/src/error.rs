@@ -111,11 +111,16 @@ impl<E: fmt::Debug + fmt::Display> std::error::Error for Error<E> {}
 /// ```
 #[derive(Clone, PartialEq, Eq)]
 pub struct Rejected<T> {
-    pub(crate) item: T,
-    pub(crate) refusal: Refusal,
+    item: T,
+    refusal: Refusal,
 }
 
 impl<T> Rejected<T> {
+    #[cold]
+    pub(crate) fn take_from(item: &mut Option<T>, refusal: Refusal) -> Self {
+        Self { item: item.take().expect("a refused item is left in place"), refusal }
+    }
+
     /// There was no room. Only [`try_enqueue`](crate::Batcher::try_enqueue) gives this.
     pub fn is_full(&self) -> bool {
         self.refusal == Refusal::Full

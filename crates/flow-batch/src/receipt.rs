@@ -35,8 +35,8 @@ pub(crate) enum Claim<R, E> {
     Slot(Ticket<Outcomes<R, E>>),
     /// On a row, which other adds may share.
     Row(SeatWait<R, E>),
-    /// The item was shed on arrival.
-    Shed,
+    /// The item never took room.
+    TurnedAway(Error<E>),
 }
 
 impl<R: Clone, E> Future for Receipt<R, E> {
@@ -52,7 +52,7 @@ impl<R: Clone, E> Future for Receipt<R, E> {
                 }
             },
             Claim::Row(seat) => ready!(seat.poll(cx.waker())).to_result(),
-            Claim::Shed => Err(Error::Dropped),
+            Claim::TurnedAway(error) => Err(error.clone()),
         })
     }
 }

@@ -45,9 +45,18 @@ impl<T: Value, R: Value, E: Fault> Shared<T, R, E> {
         self: &'a Arc<Self>,
         state: &'a Mutex<State<S>>,
     ) -> Locked<'a, T, R, E, S> {
+        self.adopt(state.lock())
+    }
+
+    /// For a caller who took the bare lock, and has found more to do than it hoped.
+    #[inline]
+    pub(crate) fn adopt<'a, S: Store + ?Sized>(
+        self: &'a Arc<Self>,
+        state: MutexGuard<'a, State<S>>,
+    ) -> Locked<'a, T, R, E, S> {
         let afterwards =
             Afterwards { shared: self, wakeups: Wakeups::default(), workers: 0, seat: None };
-        Locked { state: state.lock(), afterwards, has_changed: true }
+        Locked { state, afterwards, has_changed: true }
     }
 
     /// Refuses new items from now on, and makes all others due.
@@ -125,7 +134,7 @@ impl<T: Value, R: Value, E: Fault, S: Store + ?Sized> Locked<'_, T, R, E, S> {
         self.afterwards.seat.insert(seat).release(&mut self.afterwards.wakeups);
     }
 
-    /// Says whether room, rows or the time changed, since a rebalance is most of a merge's cost.
+    /// Says whether room, rows or the time changed, to spare a flood the rebalance.
     #[inline]
     pub(crate) fn set_changed(&mut self, has_changed: bool) {
         self.has_changed = has_changed;

@@ -5,11 +5,13 @@
 
 #![forbid(unsafe_code)]
 
+use std::cell::Cell;
 use std::io;
 use std::time::Instant;
 
 use futures_lite::stream::{self, Stream};
-use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::runtime::{self, Handle, RuntimeFlavor};
+use tokio::task;
 
 /// A tokio runtime. It needs its time driver, and its I/O driver for signals; `#[tokio::main]`
 /// enables both.
@@ -58,6 +60,9 @@ impl Tokio {
     pub fn now(&self) -> Instant {
         let on_this_thread = || tokio::time::Instant::now().into_std();
         match (self.pausable, self.follows_caller) {
+            (true, false) if task::try_id().and_then(runtime_of) == Some(self.handle.id()) => {
+                on_this_thread()
+            }
             (true, _) => self.entered(on_this_thread),
             (false, true) => on_this_thread(),
             (false, false) => Instant::now(),
@@ -110,7 +115,7 @@ impl Tokio {
     #[inline]
     fn uses_callers_runtime(&self) -> bool {
         // `try_id` reads a thread-local, whereas `try_current` also writes a shared count.
-        self.follows_caller && (tokio::task::try_id().is_some() || Handle::try_current().is_ok())
+        self.follows_caller && (task::try_id().is_some() || Handle::try_current().is_ok())
     }
 
     #[inline]
@@ -121,6 +126,16 @@ impl Tokio {
         let _entered = self.handle.enter();
         action()
     }
+}
+
+/// The runtime of the task that is running. A task never changes it, so one look is enough.
+#[inline]
+fn runtime_of(task: task::Id) -> Option<runtime::Id> {
+    thread_local!(static LAST: Cell<Option<(task::Id, runtime::Id)>> = const { Cell::new(None) });
+    if LAST.get().is_none_or(|(last, _)| last != task) {
+        LAST.set(Some((task, Handle::try_current().ok()?.id())));
+    }
+    LAST.get().map(|(_, runtime)| runtime)
 }
 
 impl From<Handle> for Tokio {

@@ -1,5 +1,7 @@
-//! How an item gets in: [`Producer`] is the caller's side, and a [`Door`] the store's.
+//! How an item gets in: a [`Producer`] brings it to the [`Entrance`], which tries the lock-free
+//! buffer and then the store's [`Door`].
 
+mod entrance;
 mod plain;
 mod producer;
 mod rows;
@@ -10,9 +12,11 @@ use std::task::{Poll, Waker, ready};
 use flow_core::internal::sync::atomic::Ordering::Relaxed;
 use flow_core::internal::{Place, Wakeups};
 
+pub(crate) use self::entrance::Entrance;
 pub(crate) use self::plain::PlainDoor;
-pub(crate) use self::producer::{Entrance, Producer};
+pub(crate) use self::producer::{Add, Enqueue, Producer, Submit};
 pub(crate) use self::rows::{Absorb, RowsDoor};
+use crate::Error;
 use crate::callbacks::{Fault, Value};
 use crate::error::Refusal;
 use crate::receipt::{Claim, Receipt};
@@ -23,15 +27,17 @@ use crate::store::Store;
 /// Admits items under the lock.
 pub(crate) trait Door<T, R, E>: Send + Sync {
     /// Takes the offer's item, unless the answer is pending or a refusal.
-    fn admit(&self, shared: &Arc<Shared<T, R, E>>, offer: Offer<'_, T>) -> Answer<R, E>;
+    fn admit(&self, shared: &Arc<Shared<T, R, E>>, offer: &mut Offer<'_, T, R, E>) -> Answer;
 }
 
-/// There is a receipt if one was wanted.
-pub(crate) type Answer<R, E> = Poll<Result<Option<Receipt<R, E>>, Refusal>>;
+pub(crate) type Answer = Poll<Result<(), Refusal>>;
 
-pub(crate) struct Offer<'a, T> {
+/// Where to put the receipt, for a caller who wants one.
+pub(crate) type ReceiptSlot<'a, R, E> = Option<&'a mut Option<Receipt<R, E>>>;
+
+pub(crate) struct Offer<'a, T, R, E> {
     item: &'a mut Option<T>,
-    wants_receipt: bool,
+    receipt: ReceiptSlot<'a, R, E>,
     /// Its place in the line for room, once it has had to wait.
     place: &'a mut Option<Place>,
     /// `None` for a producer that cannot wait.
@@ -45,7 +51,7 @@ enum Standing {
     Served,
 }
 
-impl<T: Value> Offer<'_, T> {
+impl<T: Value, R: Value, E: Fault> Offer<'_, T, R, E> {
     /// Pending while the offer is still in line.
     #[inline]
     fn check_in<S: Store>(
@@ -64,7 +70,7 @@ impl<T: Value> Offer<'_, T> {
         Poll::Ready(if state.phase == Phase::Open { Ok(standing) } else { Err(Refusal::Closed) })
     }
 
-    fn wait_for_room<R, E, S: Store>(&mut self, state: &mut State<S>, load: Load) -> Answer<R, E> {
+    fn wait_for_room<S: Store>(&mut self, state: &mut State<S>, load: Load) -> Answer {
         let Some(waker) = self.waker else {
             state.room.refuse(load);
             return Poll::Ready(Err(Refusal::Full));
@@ -75,17 +81,25 @@ impl<T: Value> Offer<'_, T> {
     }
 
     /// Sheds the offer's own item.
-    fn turn_away<R: Value, E: Fault, S: Store>(
+    fn turn_away<S: Store>(
         &mut self,
         shared: &Shared<T, R, E>,
         mut locked: Locked<'_, T, R, E, S>,
-    ) -> Answer<R, E> {
+    ) -> Answer {
         locked.state.ledger.turned_away += 1;
-        locked.state.make_all_due();
-        keep_pace(shared, &mut locked.state);
+        let is_news = locked.state.make_all_due() | keep_pace(shared, &mut locked.state);
+        locked.set_changed(is_news);
         drop(locked);
         shared.shed(self.take_item());
-        Poll::Ready(Ok(self.wants_receipt.then_some(Receipt(Claim::Shed))))
+        self.issue(|| Receipt(Claim::TurnedAway(Error::Dropped)));
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn issue(&mut self, receipt: impl FnOnce() -> Receipt<R, E>) {
+        if let Some(slot) = &mut self.receipt {
+            **slot = Some(receipt());
+        }
     }
 
     #[inline]

@@ -1,9 +1,9 @@
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
-use flow_core::internal::buffer::{Inlet, Pushed};
+use flow_core::internal::buffer::{Inlet, Ticket};
 
-use super::{Answer, Door, Offer, check_turn, keep_pace};
+use super::{Answer, Door, Offer, ReceiptSlot, check_turn, keep_pace};
 use crate::Overflow;
 use crate::callbacks::{Fault, Value};
 use crate::outcome::Outcomes;
@@ -20,17 +20,17 @@ pub(crate) struct PlainDoor<T, R, E> {
 }
 
 impl<T: Value, R: Value, E: Fault> Door<T, R, E> for PlainDoor<T, R, E> {
-    fn admit(&self, shared: &Arc<Shared<T, R, E>>, mut offer: Offer<'_, T>) -> Answer<R, E> {
+    fn admit(&self, shared: &Arc<Shared<T, R, E>>, offer: &mut Offer<'_, T, R, E>) -> Answer {
         let mut locked = shared.lock_as(&self.state);
         let (state, wakeups) = locked.parts();
         let standing = ready!(offer.check_in(state, wakeups))?;
 
         // Another producer may have renewed the lease meanwhile.
-        let pushed = match self.inlet.push(offer.item, offer.wants_receipt) {
+        let pushed = match self.inlet.push(offer.item, offer.receipt.is_some()) {
             Some(pushed) => pushed,
             None if standing.may_take(Load::rows(1), state) => {
                 let now = || state.schedule.tell_time(shared.runtime.now());
-                state.store.push(offer.item, offer.wants_receipt, &mut state.room, now)
+                state.store.push(offer.item, offer.receipt.is_some(), &mut state.room, now)
             }
             None if shared.options.overflow == Overflow::Wait => {
                 return offer.wait_for_room(state, Load::rows(1));
@@ -40,11 +40,14 @@ impl<T: Value, R: Value, E: Fault> Door<T, R, E> for PlainDoor<T, R, E> {
         if !keep_pace(shared, state) && pushed.index == 0 {
             check_turn(shared, state);
         }
-        Poll::Ready(Ok(receipt(pushed)))
+        issue(pushed.ticket, offer.receipt.take());
+        Poll::Ready(Ok(()))
     }
 }
 
 #[inline]
-pub(super) fn receipt<R, E>(pushed: Pushed<Outcomes<R, E>>) -> Option<Receipt<R, E>> {
-    pushed.ticket.map(|ticket| Receipt(Claim::Slot(ticket)))
+pub(super) fn issue<R, E>(ticket: Option<Ticket<Outcomes<R, E>>>, slot: ReceiptSlot<'_, R, E>) {
+    if let (Some(ticket), Some(slot)) = (ticket, slot) {
+        *slot = Some(Receipt(Claim::Slot(ticket)));
+    }
 }

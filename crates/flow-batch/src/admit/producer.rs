@@ -1,113 +1,27 @@
-use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
+//! The futures of the calls that may wait for room.
 
-use flow_core::internal::buffer::Inlet;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
 use flow_core::internal::sync::atomic::Ordering::Relaxed;
 use flow_core::internal::{Place, turn};
 
-use super::{Answer, Door, Offer, check_turn, keep_pace, plain};
-use crate::Rejected;
+use super::{Answer, Entrance, ReceiptSlot};
 use crate::callbacks::{Fault, Value};
-use crate::outcome::Outcomes;
-use crate::receipt::Receipt;
-use crate::shared::Shared;
-use crate::state::{Pace, Phase};
+use crate::receipt::{Claim, Receipt};
+use crate::state::Phase;
+use crate::{Error, Rejected};
 
-/// There is a receipt if one was wanted.
-type Admission<T, R, E> = Result<Option<Receipt<R, E>>, Rejected<T>>;
-
-/// All that the clones of a `Batcher` hold. Dropping it starts the drain.
-pub(crate) struct Entrance<T, R, E> {
-    pub shared: Arc<Shared<T, R, E>>,
-    /// The way in that takes no lock, in plain mode.
-    inlet: Option<Inlet<T, Outcomes<R, E>>>,
-    door: Box<dyn Door<T, R, E>>,
-    /// A `Drop` with bounds would put them on `Batcher`, and on every struct that holds one.
-    abandon: fn(&Self),
-}
-
-impl<T: Value, R: Value, E: Fault> Entrance<T, R, E> {
-    pub(crate) fn new(
-        shared: Arc<Shared<T, R, E>>,
-        inlet: Option<Inlet<T, Outcomes<R, E>>>,
-        door: Box<dyn Door<T, R, E>>,
-    ) -> Self {
-        Self { shared, inlet, door, abandon: Self::abandon }
-    }
-
-    /// Admits `item` now, or refuses it.
-    #[inline]
-    pub(crate) fn try_admit(&self, item: T, wants_receipt: bool) -> Admission<T, R, E> {
-        match self.poll_admit(&mut Some(item), wants_receipt, &mut None, None) {
-            Poll::Ready(answer) => answer,
-            Poll::Pending => unreachable!("an offer without a waker never waits"),
-        }
-    }
-
-    #[inline]
-    fn poll_admit(
-        &self,
-        item: &mut Option<T>,
-        wants_receipt: bool,
-        place: &mut Option<Place>,
-        waker: Option<&Waker>,
-    ) -> Poll<Admission<T, R, E>> {
-        let inlet = self.inlet.as_ref().filter(|_| place.is_none());
-        if let Some(pushed) = inlet.and_then(|inlet| inlet.push(item, wants_receipt)) {
-            let is_checkpoint = Pace::is_checkpoint(pushed.index as u64 + 1);
-            if is_checkpoint || pushed.was_last {
-                self.report_progress(is_checkpoint);
-            }
-            return Poll::Ready(Ok(plain::receipt(pushed)));
-        }
-        let answer: Answer<R, E> =
-            self.door.admit(&self.shared, Offer { item, wants_receipt, place, waker });
-        answer.map_err(|refusal| {
-            // A loop that ignores its refusals must yield too.
-            if waker.is_some() && turn::is_over() {
-                self.shared.turn_is_over.store(true, Relaxed);
-            }
-            Rejected { item: item.take().expect("a refused item is left in place"), refusal }
-        })
-    }
-
-    /// Lets the state see what went through the inlet: a batch or the batcher may be full now.
-    #[cold]
-    fn report_progress(&self, is_checkpoint: bool) {
-        let now = is_checkpoint.then(|| self.shared.runtime.now());
-        let state = &mut *self.shared.lock().state;
-        if let Some(now) = now {
-            state.schedule.tell_time(now);
-            check_turn(&self.shared, state);
-        } else {
-            keep_pace(&self.shared, state);
-        }
-    }
-
-    fn abandon(&self) {
-        let state = self.shared.state.lock();
-        let forgotten = if state.phase == Phase::Open { state.held() } else { 0 };
-        drop(state);
-        if forgotten > 0 {
-            self.shared.log_dropped_unclosed(forgotten);
-        }
-        self.shared.begin_close(None);
-    }
-}
-
-impl<T, R, E> Drop for Entrance<T, R, E> {
-    fn drop(&mut self) {
-        (self.abandon)(self);
-    }
-}
-
-/// One call that may wait for room. Dropped before it is ready, it has admitted nothing.
+/// One such call. Dropped before its item is admitted, it leaves nothing behind.
 pub(crate) struct Producer<'a, T: Value, R: Value, E: Fault> {
     entrance: &'a Entrance<T, R, E>,
     item: Option<T>,
     place: Option<Place>,
     turn: Turn,
 }
+
+// The item is never pinned.
+impl<T: Value, R: Value, E: Fault> Unpin for Producer<'_, T, R, E> {}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Turn {
@@ -126,8 +40,8 @@ impl<'a, T: Value, R: Value, E: Fault> Producer<'a, T, R, E> {
     ///
     /// Until one of them has come back, all who arrive yield too. That keeps the order of calls
     /// that are joined in one task.
-    #[inline]
-    pub(crate) fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    #[inline(always)]
+    fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let turn_is_over = &self.entrance.shared.turn_is_over;
         match self.turn {
             Turn::NotChecked if turn_is_over.load(Relaxed) => {
@@ -142,24 +56,44 @@ impl<'a, T: Value, R: Value, E: Fault> Producer<'a, T, R, E> {
         Poll::Ready(())
     }
 
-    #[inline]
-    pub(crate) fn poll_admit(
+    /// Counts a call that admits nothing, which the batcher's own pace does not see.
+    fn count_idle_call(&self) {
+        if turn::is_over() {
+            self.entrance.shared.turn_is_over.store(true, Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    fn poll_admit(&mut self, receipt: ReceiptSlot<'_, R, E>, cx: &mut Context<'_>) -> Answer {
+        self.entrance.poll_admit(&mut self.item, receipt, &mut self.place, Some(cx.waker()))
+    }
+
+    #[inline(always)]
+    fn poll_admit_in_turn(
         &mut self,
-        wants_receipt: bool,
+        receipt: ReceiptSlot<'_, R, E>,
         cx: &mut Context<'_>,
-    ) -> Poll<Admission<T, R, E>> {
-        self.entrance.poll_admit(&mut self.item, wants_receipt, &mut self.place, Some(cx.waker()))
+    ) -> Poll<Result<(), Rejected<T>>> {
+        ready!(self.poll_turn(cx));
+        let Err(refusal) = ready!(self.poll_admit(receipt, cx)) else { return Poll::Ready(Ok(())) };
+        self.count_idle_call();
+        Poll::Ready(Err(Rejected::take_from(&mut self.item, refusal)))
     }
 
     /// Ready when there is room, or when the batcher has closed.
+    #[inline]
     pub(crate) fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.turn == Turn::NotChecked && turn::is_over() {
-            self.entrance.shared.turn_is_over.store(true, Relaxed);
+        if self.turn == Turn::NotChecked {
+            self.count_idle_call();
         }
         ready!(self.poll_turn(cx));
-        if self.place.is_none() && self.entrance.inlet.as_ref().is_some_and(Inlet::has_slots) {
+        if self.place.is_none() && self.entrance.has_leased_room() {
             return Poll::Ready(());
         }
+        self.poll_room_locked(cx)
+    }
+
+    fn poll_room_locked(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let mut locked = self.entrance.shared.lock();
         locked.set_changed(false);
         let (state, wakeups) = locked.parts();
@@ -187,5 +121,55 @@ impl<T: Value, R: Value, E: Fault> Drop for Producer<'_, T, R, E> {
         if let Some(place) = self.place.take() {
             Self::leave_line(self.entrance, place);
         }
+    }
+}
+
+pub(crate) struct Enqueue<'a, T: Value, R: Value, E: Fault>(pub Producer<'a, T, R, E>);
+
+impl<T: Value, R: Value, E: Fault> Future for Enqueue<'_, T, R, E> {
+    type Output = Result<(), Rejected<T>>;
+
+    #[inline(always)]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.0.poll_admit_in_turn(None, cx)
+    }
+}
+
+pub(crate) struct Submit<'a, T: Value, R: Value, E: Fault>(pub Producer<'a, T, R, E>);
+
+impl<T: Value, R: Value, E: Fault> Future for Submit<'_, T, R, E> {
+    type Output = Result<Receipt<R, E>, Rejected<T>>;
+
+    #[inline(always)]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut receipt = None;
+        ready!(self.0.poll_admit_in_turn(Some(&mut receipt), cx))?;
+        Poll::Ready(Ok(receipt.expect("a receipt was asked for")))
+    }
+}
+
+/// Unlike the other two it skips the turn, since its receipt makes it wait anyway.
+pub(crate) struct Add<'a, T: Value, R: Value, E: Fault> {
+    pub producer: Producer<'a, T, R, E>,
+    pub receipt: Option<Receipt<R, E>>,
+}
+
+impl<T: Value, R: Value + Clone, E: Fault> Future for Add<'_, T, R, E> {
+    type Output = Result<R, Error<E>>;
+
+    #[inline(always)]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { producer, receipt } = &mut *self;
+        if receipt.is_none() {
+            if let Err(refusal) = ready!(producer.poll_admit(Some(receipt), cx)) {
+                producer.count_idle_call();
+                *receipt = Some(Receipt(Claim::TurnedAway(refusal.into_error())));
+            }
+        }
+        let receipt = receipt.as_mut().expect("a receipt was asked for");
+        if matches!(receipt.0, Claim::TurnedAway(_)) {
+            ready!(producer.poll_turn(cx));
+        }
+        Pin::new(receipt).poll(cx)
     }
 }

@@ -1,7 +1,8 @@
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
-use flow_core::internal::{Id, catch};
+use flow_core::internal::sync::MutexGuard;
+use flow_core::internal::{Id, Panic, catch};
 use foldhash::fast::RandomState;
 
 use super::{Answer, Door, Offer, Standing, keep_pace};
@@ -40,54 +41,71 @@ where
     K: Keying<T>,
     M: Fn(&mut T, T) + Send + Sync,
 {
-    fn admit(&self, shared: &Arc<Shared<T, R, E>>, mut offer: Offer<'_, T>) -> Answer<R, E> {
-        let (weight, limit) =
-            (shared.callbacks.weigh(offer.item()), shared.options.max_item_weight());
-        if weight > limit {
+    fn admit(&self, shared: &Arc<Shared<T, R, E>>, offer: &mut Offer<'_, T, R, E>) -> Answer {
+        let weight = shared.callbacks.weigh(offer.item());
+        if weight > 0 && weight > shared.options.max_item_weight() {
+            let limit = shared.options.max_item_weight();
             return Poll::Ready(Err(Refusal::TooHeavy { weight, limit }));
         }
         // Declared before the lock, so that a key which is not kept is dropped after it.
         let (key, hash) = self.keying.key_and_hash(offer.item(), &self.hasher);
-        let mut locked = shared.lock_as(&self.state);
-        let (state, wakeups) = locked.parts();
-        let mut standing = ready!(offer.check_in(state, wakeups))?;
+        let mut state = self.state.lock_in_turn();
+        let older = state.store.find(&self.keying, hash, &key, offer.item());
 
-        loop {
-            let state = &mut *locked.state;
-            let older = state.store.find(&self.keying, hash, &key, offer.item());
-            if let Some(older) =
-                older.filter(|&id| self.may_absorb(state, id, weight, limit, standing))
-            {
-                locked.set_changed(standing == Standing::Served);
-                return self.absorb(shared, locked, offer, older, weight);
-            }
-            if standing.may_take(Load::row(weight), state) {
-                state.room.take(Load::row(weight));
-                let now = state.schedule.tell_time(shared.runtime.now());
-                let id = state.store.push((offer.take_item(), key, hash), weight, now, older);
-                let receipt = offer.wants_receipt.then(|| state.store.receipt(id));
-                let is_news = keep_pace(shared, state)
-                    || standing == Standing::Served
-                    || state.store.may_be_due()
-                    || state.room.is_full(state.held());
-                locked.set_changed(is_news);
-                return Poll::Ready(Ok(receipt));
-            }
-            let victim = match shared.options.overflow {
-                Overflow::Wait => return offer.wait_for_room(state, Load::row(weight)),
-                Overflow::DropOldest => victim_for(Load::row(weight), state),
-                Overflow::DropNewest => None,
-            };
-            let Some(victim) = victim else { return offer.turn_away(shared, locked) };
-            locked.state.make_all_due();
-            locked = self.evict(shared, locked, victim, Error::Dropped);
-            // The room is this item's. Only calls of `ready` can be in line for it.
-            standing = Standing::Served;
-            if locked.state.phase != Phase::Open {
-                return Poll::Ready(Err(Refusal::Closed));
-            }
+        // Most adds merge and move no room, and need none of the rest.
+        let is_simple = weight == 0 && offer.place.is_none() && state.phase == Phase::Open;
+        let Some(older) = older.filter(|_| is_simple) else {
+            let mut candidate = Candidate { key: Some(key), hash, weight, older };
+            let answer = self.find_room(shared, state, offer, &mut candidate);
+            discard(candidate.key);
+            return answer;
+        };
+        let absorbed = self.absorb(shared, &mut state, offer, older, weight);
+        if absorbed.is_news {
+            self.account_for(shared, shared.adopt(state), older, absorbed);
+        } else {
+            drop(state);
+            discard(absorbed.replaced);
         }
+        discard(key);
+        Poll::Ready(Ok(()))
     }
+}
+
+/// What is known of an offer's item.
+struct Candidate<Key> {
+    /// `None` once a new row has it.
+    key: Option<Key>,
+    hash: u64,
+    weight: usize,
+    /// The newest row of its key.
+    older: Option<Id>,
+}
+
+struct Absorbed<T> {
+    /// Dropped after unlocking.
+    replaced: Option<T>,
+    /// The row's new weight, unless the merge panicked.
+    weight: Result<usize, Panic>,
+    /// The weight or the time has changed.
+    is_news: bool,
+}
+
+/// Says whether a batch may have become due.
+#[inline]
+fn start_row<T: Value, R: Value, E: Fault, K: Keying<T>>(
+    shared: &Shared<T, R, E>,
+    state: &mut State<Rows<T, R, E, K>>,
+    offer: &mut Offer<'_, T, R, E>,
+    candidate: &mut Candidate<K::Key>,
+) -> bool {
+    let Candidate { hash, weight, older, .. } = *candidate;
+    let key = candidate.key.take().expect("an item starts one row");
+    state.room.take(Load::row(weight));
+    let now = || state.schedule.tell_time(shared.runtime.now());
+    let id = state.store.push((offer.take_item(), key, hash), weight, older, now);
+    offer.issue(|| state.store.receipt(id));
+    keep_pace(shared, state) || state.store.may_be_due() || state.room.is_full(state.held())
 }
 
 /// The oldest row, unless even shedding them all would leave too little room.
@@ -102,67 +120,117 @@ where
     K: Keying<T>,
     M: Fn(&mut T, T),
 {
+    /// Merges, starts a row, waits or sheds.
+    #[inline(never)]
+    fn find_room<'a>(
+        &'a self,
+        shared: &'a Arc<Shared<T, R, E>>,
+        state: MutexGuard<'a, State<Rows<T, R, E, K>>>,
+        offer: &mut Offer<'_, T, R, E>,
+        candidate: &mut Candidate<K::Key>,
+    ) -> Answer {
+        let mut locked = shared.adopt(state);
+        let (state, wakeups) = locked.parts();
+        let mut standing = ready!(offer.check_in(state, wakeups))?;
+        let (weight, load) = (candidate.weight, Load::row(candidate.weight));
+        loop {
+            let state = &mut *locked.state;
+            let may_absorb = |&older: &Id| self.may_absorb(shared, state, older, weight, standing);
+            if let Some(older) = candidate.older.filter(may_absorb) {
+                let absorbed = self.absorb(shared, state, offer, older, weight);
+                locked.set_changed(absorbed.is_news || standing == Standing::Served);
+                self.account_for(shared, locked, older, absorbed);
+                return Poll::Ready(Ok(()));
+            }
+            if standing.may_take(load, state) {
+                let is_news = start_row(shared, state, offer, candidate);
+                locked.set_changed(is_news || standing == Standing::Served);
+                return Poll::Ready(Ok(()));
+            }
+            let victim = match shared.options.overflow {
+                Overflow::Wait => return offer.wait_for_room(state, load),
+                Overflow::DropOldest => victim_for(load, state),
+                Overflow::DropNewest => None,
+            };
+            let Some(victim) = victim else { return offer.turn_away(shared, locked) };
+            state.make_all_due();
+            locked = self.evict(shared, locked, victim, Error::Dropped);
+            if locked.state.phase != Phase::Open {
+                return Poll::Ready(Err(Refusal::Closed));
+            }
+            // The room is this item's. Only calls of `ready` can be in line for it.
+            standing = Standing::Served;
+            let find =
+                |key| locked.state.store.find(&self.keying, candidate.hash, key, offer.item());
+            candidate.older = candidate.key.as_ref().and_then(find);
+        }
+    }
+
     /// A merge cannot be undone, so it is judged by the sum of the two weights.
-    #[inline]
     fn may_absorb(
         &self,
+        shared: &Shared<T, R, E>,
         state: &mut State<Rows<T, R, E, K>>,
         older: Id,
         weight: usize,
-        limit: usize,
         standing: Standing,
     ) -> bool {
-        if weight == 0 {
-            return true;
-        }
         let old_weight = state.store.row(older).stub.weight;
         let growth = match self.absorb {
             Absorb::Replace => weight.saturating_sub(old_weight),
             Absorb::Merge(_) => weight,
         };
-        growth == 0
-            || growth <= limit - old_weight && standing.may_take(Load::weight(growth), state)
+        let fits_a_batch = growth <= shared.options.max_item_weight() - old_weight;
+        growth == 0 || fits_a_batch && standing.may_take(Load::weight(growth), state)
     }
 
-    #[inline]
-    fn absorb<'a>(
-        &'a self,
-        shared: &'a Arc<Shared<T, R, E>>,
-        mut locked: LockedRows<'a, T, R, E, K>,
-        mut offer: Offer<'_, T>,
+    #[inline(always)]
+    fn absorb(
+        &self,
+        shared: &Shared<T, R, E>,
+        state: &mut State<Rows<T, R, E, K>>,
+        offer: &mut Offer<'_, T, R, E>,
         older: Id,
         weight: usize,
-    ) -> Answer<R, E> {
-        let state = &mut *locked.state;
+    ) -> Absorbed<T> {
         state.ledger.coalesced += 1;
-        let receipt = offer.wants_receipt.then(|| state.store.receipt(older));
+        offer.issue(|| state.store.receipt(older));
         let read_the_clock = keep_pace(shared, state);
 
         let (row, newer) = (state.store.row(older), offer.take_item());
-        let mut replaced = None;
-        let new_weight = match &self.absorb {
-            Absorb::Replace => {
-                replaced = Some(std::mem::replace(&mut row.item, newer));
-                Ok(weight)
+        let (replaced, weight) = match &self.absorb {
+            Absorb::Replace => (Some(std::mem::replace(&mut row.item, newer)), Ok(weight)),
+            Absorb::Merge(merge) => {
+                let merge_and_weigh = || {
+                    merge(&mut row.item, newer);
+                    shared.callbacks.weigh(&row.item)
+                };
+                (None, catch(merge_and_weigh))
             }
-            Absorb::Merge(merge) => catch(|| {
-                merge(&mut row.item, newer);
-                shared.callbacks.weigh(&row.item)
-            }),
         };
-        if read_the_clock || new_weight.as_ref().ok() != Some(&row.stub.weight) {
+        let is_news = read_the_clock || weight.as_ref().ok() != Some(&row.stub.weight);
+        Absorbed { replaced, weight, is_news }
+    }
+
+    /// Enters a row's new weight, or dead-letters a merge that went wrong.
+    #[inline(never)]
+    fn account_for<'a>(
+        &'a self,
+        shared: &'a Arc<Shared<T, R, E>>,
+        mut locked: LockedRows<'a, T, R, E, K>,
+        row: Id,
+        absorbed: Absorbed<T>,
+    ) {
+        let error = match absorbed.weight {
+            Ok(weight) => reweigh(shared, &mut locked.state, row, weight).err(),
+            Err(_) => Some(Error::Panicked),
+        };
+        if let Some(error) = error {
             locked.set_changed(true);
-            let error = match &new_weight {
-                Ok(weight) => reweigh(shared, &mut locked.state, older, *weight).err(),
-                Err(_) => Some(Error::Panicked),
-            };
-            if let Some(error) = error {
-                locked = self.evict(shared, locked, older, error);
-            }
+            locked = self.evict(shared, locked, row, error);
         }
         drop(locked);
-        discard((replaced, new_weight));
-        Poll::Ready(Ok(receipt))
+        discard(absorbed);
     }
 
     /// Hands a row to its hook outside the lock, and settles it. Its room is free only in the

@@ -119,8 +119,10 @@ impl<S: Store + ?Sized> State<S> {
         self.store.trim();
     }
 
-    pub(crate) fn make_all_due(&mut self) {
-        self.schedule.make_due_before(self.store.admitted());
+    /// Says whether that is news.
+    #[inline]
+    pub(crate) fn make_all_due(&mut self) -> bool {
+        self.schedule.make_due_before(self.store.admitted())
     }
 
     /// Starts a flight with the next batch, if one may go.

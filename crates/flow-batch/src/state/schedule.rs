@@ -51,8 +51,10 @@ impl Schedule {
         self.now
     }
 
-    pub(crate) fn make_due_before(&mut self, row: u64) {
-        self.due_before = self.due_before.max(row);
+    /// `row` never goes back. Says whether it has moved.
+    #[inline]
+    pub(crate) fn make_due_before(&mut self, row: u64) -> bool {
+        std::mem::replace(&mut self.due_before, row) < row
     }
 
     pub(crate) fn may_start(&self, next: &NextBatch) -> bool {

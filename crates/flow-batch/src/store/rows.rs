@@ -6,7 +6,7 @@ use hashbrown::HashTable;
 use super::{Keying, NextBatch, Store, Taken, TakenFrom};
 use crate::batch::discard_each;
 use crate::callbacks::{Fault, Value};
-use crate::options::Options;
+use crate::options::{Options, Overflow};
 use crate::receipt::{Claim, Receipt};
 use crate::seat::{Seat, Usher};
 use crate::state::{Load, Room};
@@ -35,6 +35,8 @@ pub(crate) struct Rows<T, R, E, K: Keying<T>> {
     usher: Usher<R, E>,
     admitted: u64,
     max_batch: Load,
+    /// Neither shedding nor a growing weight can part rows that fit in one batch.
+    batches_stay_whole: bool,
     last_batch: usize,
 }
 
@@ -80,6 +82,8 @@ impl<T, R, E, K: Keying<T>> Rows<T, R, E, K> {
             usher: Usher::new(),
             admitted: 0,
             max_batch: Load { rows: options.max_buffer, weight: options.max_batch_weight },
+            batches_stay_whole: options.overflow != Overflow::DropOldest
+                && !(K::COALESCES && options.max_batch_weight < usize::MAX),
             last_batch: 0,
         }
     }
@@ -92,6 +96,9 @@ impl<T, R, E, K: Keying<T>> Rows<T, R, E, K> {
     /// The row that an item of this key would merge into.
     #[inline]
     pub(crate) fn find(&self, keying: &K, hash: u64, key: &K::Key, item: &T) -> Option<Id> {
+        if !K::COALESCES {
+            return None;
+        }
         let found = self.newest.find(hash, |&(their_hash, id)| {
             their_hash == hash
                 && keying.is_same((&self.rows[id].key, &self.rows[id].item), (key, item))
@@ -124,14 +131,15 @@ impl<T, R, E, K: Keying<T>> Rows<T, R, E, K> {
         &mut self,
         (item, key, hash): (T, K::Key, u64),
         weight: usize,
-        since: Instant,
         older: Option<Id>,
+        now: impl FnOnce() -> Instant,
     ) -> Id {
         if self.rows.is_empty() {
             self.rows.reserve(self.last_batch);
             self.newest.reserve(if K::COALESCES { self.last_batch } else { 0 }, hash_of);
         }
         let spot = older.map_or_else(|| self.spot_for(hash), Spot::QueuedBehind);
+        let since = self.leader_of(spot, weight).map_or_else(now, |leader| leader.since);
         let stub = Stub { number: self.admitted, weight, seat: None, hash };
         let id = self.rows.insert(Row { item, key, since, stub, spot, follower: None });
         self.link(id, None);
@@ -144,6 +152,17 @@ impl<T, R, E, K: Keying<T>> Rows<T, R, E, K> {
             self.newest.insert_unique(hash, (hash, id), hash_of);
         }
         id
+    }
+
+    /// The older row that a new one is sure to leave with, if any. The new one is then never the
+    /// oldest, so its own time need not be read.
+    #[inline]
+    fn leader_of(&self, spot: Spot, weight: usize) -> Option<&Row<T, R, E, K::Key>> {
+        let mut batch = self.ready_load;
+        batch += Load::row(weight);
+        let all_are_ready = spot == Spot::Ready && self.ready_load.rows == self.load.rows;
+        let is_sure = self.batches_stay_whole && all_are_ready && batch.fits_in(self.max_batch);
+        self.ready.front().filter(|_| is_sure).map(|leader| &self.rows[leader])
     }
 
     /// Whether the ready rows have just begun a batch, or fill one.

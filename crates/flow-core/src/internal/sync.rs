@@ -1,8 +1,8 @@
 //! The synchronisation types that loom replaces.
 
-use std::sync::PoisonError;
+use std::sync::{PoisonError, TryLockError};
 
-pub use crossbeam_utils::{Backoff, CachePadded};
+pub use crossbeam_utils::CachePadded;
 #[cfg(loom)]
 use loom::sync as imp;
 #[cfg(loom)]
@@ -13,6 +13,13 @@ use std::sync as imp;
 pub use std::thread::yield_now;
 
 pub use imp::{MutexGuard, atomic};
+
+/// Pauses for about a microsecond after losing a race for a cache line, so that the winner gets
+/// a run of operations out of it. Trying again at once would move the line for every one.
+#[cold]
+pub fn give_way() {
+    (0..64).for_each(|_| std::hint::spin_loop());
+}
 
 /// A mutex that a panic does not poison. Its users keep their state valid wherever a user's
 /// code could panic under it.
@@ -29,6 +36,34 @@ impl<T: ?Sized> Mutex<T> {
     #[inline]
     pub fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// For a lock that every item of a flood takes: it [gives way](give_way) before it waits.
+    #[inline]
+    pub fn lock_in_turn(&self) -> MutexGuard<'_, T> {
+        self.try_lock().unwrap_or_else(|| self.lock_after_giving_way())
+    }
+
+    #[inline]
+    fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        match self.0.try_lock() {
+            Ok(guard) => Some(guard),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
+    }
+
+    #[cold]
+    fn lock_after_giving_way(&self) -> MutexGuard<'_, T> {
+        // Long enough for the holder to move the data to its core, and in all about what
+        // sleeping and being woken would take.
+        for pauses in [4, 8, 16] {
+            (0..pauses).for_each(|_| give_way());
+            if let Some(guard) = self.try_lock() {
+                return guard;
+            }
+        }
+        self.lock()
     }
 }
 

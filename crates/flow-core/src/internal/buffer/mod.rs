@@ -20,7 +20,7 @@ use self::segment::Segment;
 pub use self::segment::{Counterfoils, Sealed, Ticket};
 use super::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::sync::atomic::{AtomicPtr, AtomicU64};
-use super::sync::{Backoff, CachePadded};
+use super::sync::{CachePadded, give_way};
 
 struct Window<P> {
     /// The number of the next slot to claim.
@@ -72,11 +72,10 @@ impl<T, P> Inlet<T, P> {
     }
 
     /// Takes `item` into the next slot, or leaves it if no more are allowed.
-    #[inline]
+    #[inline(always)]
     pub fn push(&self, item: &mut Option<T>, with_ticket: bool) -> Option<Pushed<P>> {
         item.as_ref()?;
         let window = &**self.window;
-        let backoff = Backoff::new();
         loop {
             let slot = window.next.load(Relaxed);
             let end = window.end.load(Acquire);
@@ -94,8 +93,7 @@ impl<T, P> Inlet<T, P> {
                 };
                 return Some(Pushed { index, was_last: slot + 1 == end, ticket });
             }
-            // Lets the winner keep the cache line for a run of pushes.
-            backoff.spin();
+            give_way();
         }
     }
 }
