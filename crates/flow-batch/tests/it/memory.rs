@@ -103,7 +103,7 @@ fn awaited_items_allocate_nothing_each() {
 
 fn assert_small_when_idle<T: Send + Sync + 'static>(
     key: fn(&T) -> &u64,
-    options: fn(Builder<T, (), ()>) -> Builder<T, (), ()>,
+    options: impl Fn(Builder<T, (), ()>) -> Builder<T, (), ()>,
     burst: impl AsyncFn(&Subject<T>),
 ) {
     for ((_, warm_up), (mode, builder)) in modes(key).into_iter().zip(modes(key)) {
@@ -211,8 +211,8 @@ fn a_receipt_keeps_neither_the_items_nor_the_sink_alive() {
     let receipt = runtime.block_on(async {
         let sink = |_, _: Batch<Arc<()>>| async { Ok::<_, ()>(7) };
         let batcher = Batcher::builder_with(shared.clone(), sink).build().unwrap();
-        batcher.submit(shared.clone()).await.unwrap()
+        batcher.submit(shared.clone()).await
     });
     runtime.block_on(rest());
-    assert_eq!((Arc::strong_count(&shared), block_on(receipt)), (1, Ok(7)));
+    assert_eq!((Arc::strong_count(&shared), block_on(receipt.unwrap())), (1, Ok(7)));
 }

@@ -20,6 +20,7 @@ use crate::support::Polled;
 
 type Admitted = Result<Option<Receipt<Counted<usize>, Counted<Fault>>>, Rejected<Item>>;
 type Settled = Result<Counted<usize>, Error<Counted<Fault>>>;
+type Flushed = Result<(), Unwritten>;
 
 struct Run<'a> {
     env: &'a Env,
@@ -32,7 +33,7 @@ struct Run<'a> {
     /// In the order of the reference's line.
     producers: Vec<(usize, Offer, Polled<'a, Admitted>)>,
     receipts: Vec<(Option<usize>, Polled<'a, Settled>)>,
-    barriers: Vec<(Vec<usize>, Polled<'a, Result<(), Unwritten>>)>,
+    barriers: Vec<(Vec<usize>, Polled<'a, Flushed>)>,
 }
 
 impl Run<'_> {

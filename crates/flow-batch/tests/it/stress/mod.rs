@@ -38,8 +38,10 @@ fn smol() -> (Host, Guard) {
     (Arc::new(Smol::from(executor)), Box::new(running))
 }
 
+type Start = fn() -> (Host, Guard);
+
 /// Runs `test` with each way to start a runtime, and fails if it hangs.
-fn on_real_runtimes(test: fn(fn() -> (Host, Guard))) {
+fn on_real_runtimes(test: fn(Start)) {
     let (done, outcome) = mpsc::channel();
     thread::spawn(move || {
         test(tokio);
