@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
-use flow_core::internal::buffer::{Inlet, Ticket};
+use flow_core::internal::buffer::{Inlet, Ticket, Wants};
 
 use super::{Answer, Door, Offer, ReceiptSlot, check_turn, keep_pace};
 use crate::Overflow;
@@ -26,11 +26,11 @@ impl<T: Value, R: Value, E: Fault> Door<T, R, E> for PlainDoor<T, R, E> {
         let standing = ready!(offer.check_in(state, wakeups))?;
 
         // Another producer may have renewed the lease meanwhile.
-        let pushed = match self.inlet.push(offer.item, offer.receipt.is_some()) {
+        let pushed = match self.inlet.push(offer.item, wants(&offer.receipt)) {
             Some(pushed) => pushed,
             None if standing.may_take(Load::rows(1), state) => {
                 let now = || state.schedule.tell_time(shared.runtime.now());
-                state.store.push(offer.item, offer.receipt.is_some(), &mut state.room, now)
+                state.store.push(offer.item, || wants(&offer.receipt), &mut state.room, now)
             }
             None if shared.options.overflow == Overflow::Wait => {
                 return offer.wait_for_room(state, Load::rows(1));
@@ -43,6 +43,11 @@ impl<T: Value, R: Value, E: Fault> Door<T, R, E> for PlainDoor<T, R, E> {
         issue(pushed.ticket, offer.receipt.take());
         Poll::Ready(Ok(()))
     }
+}
+
+#[inline]
+pub(super) fn wants<R, E>(slot: &ReceiptSlot<'_, R, E>) -> Wants {
+    if slot.is_some() { Wants::Ticket } else { Wants::Nothing }
 }
 
 #[inline]

@@ -7,6 +7,7 @@ use flow_core::internal::sync::atomic::Ordering::Relaxed;
 use flow_core::internal::{Place, turn};
 
 use super::{Answer, Entrance, ReceiptSlot};
+use crate::batch::discard;
 use crate::callbacks::{Fault, Value};
 use crate::receipt::{Claim, Receipt};
 use crate::state::Phase;
@@ -161,7 +162,12 @@ impl<T: Value, R: Value + Clone, E: Fault> Future for Add<'_, T, R, E> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { producer, receipt } = &mut *self;
         if receipt.is_none() {
+            let Producer { entrance, item, place, .. } = producer;
+            if place.is_none() && entrance.admit_and_park(item, Some(receipt), cx.waker()) {
+                return Poll::Pending;
+            }
             if let Err(refusal) = ready!(producer.poll_admit(Some(receipt), cx)) {
+                discard(producer.item.take());
                 producer.count_idle_call();
                 *receipt = Some(Receipt(Claim::TurnedAway(refusal.into_error())));
             }

@@ -1,7 +1,7 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use flow_core::internal::buffer::{self, Inlet, Owner, Pushed, Sealed};
+use flow_core::internal::buffer::{self, Inlet, Owner, Pushed, Sealed, Wants};
 
 use super::{NextBatch, Store, Taken, TakenFrom};
 use crate::callbacks::{Fault, Value};
@@ -49,13 +49,13 @@ impl<T, R, E> Segments<T, R, E> {
     pub(crate) fn push(
         &mut self,
         item: &mut Option<T>,
-        with_ticket: bool,
+        wants: impl Fn() -> Wants,
         room: &mut Room,
         now: impl FnOnce() -> Instant,
     ) -> Pushed<Outcomes<R, E>> {
-        let pushed = self.buffer.push_extra(item, with_ticket).or_else(|| {
+        let pushed = self.buffer.push_extra(item, wants()).or_else(|| {
             self.open_segment(room, now);
-            self.buffer.push_extra(item, with_ticket)
+            self.buffer.push_extra(item, wants())
         });
         room.take(Load::rows(1));
         pushed.expect("a new segment has a slot")
@@ -111,7 +111,8 @@ impl<T: Value, R: Value, E: Fault> Store for Segments<T, R, E> {
         }
         let Group { first_row, since, segments } = self.groups.pop_front()?;
         let taken = Taken::Segments { first_row, segments };
-        self.expected_batch = taken.len();
+        // It shrinks slowly, so that one small batch does not cost the next large one a copy.
+        self.expected_batch = taken.len().max(self.expected_batch / 2);
         Some((since, taken))
     }
 

@@ -2,10 +2,10 @@
 //! leaks a `loom::sync::Arc`, which is what the items are.
 
 use std::future::poll_fn;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
 use flow_core::internal::Wakeups;
-use flow_core::internal::buffer::{Inlet, Owner, Ticket, buffer};
+use flow_core::internal::buffer::{Inlet, Owner, Ticket, Wants, buffer};
 use loom::future::block_on;
 use loom::sync::Arc;
 use loom::sync::atomic::AtomicUsize;
@@ -29,7 +29,7 @@ fn opened(capacity: usize, allowed: usize) -> (Inlet<Item, News>, Owner<Item, Ne
 /// Gives the values that the buffer took.
 fn produce(inlet: &Inlet<Item, News>, values: &'static [u32]) -> JoinHandle<Vec<u32>> {
     let inlet = inlet.clone();
-    let push = move |value: &u32| inlet.push(&mut Some(Arc::new(*value)), false).is_some();
+    let push = move |value: &u32| inlet.push(&mut Some(Arc::new(*value)), Wants::Nothing).is_some();
     thread::spawn(move || values.iter().copied().filter(push).collect())
 }
 
@@ -39,7 +39,7 @@ fn drain(owner: &mut Owner<Item, News>) -> Vec<u32> {
 }
 
 fn ticket(inlet: &Inlet<Item, News>) -> Ticket<News> {
-    inlet.push(&mut Some(Arc::new(0)), true).unwrap().ticket.unwrap()
+    inlet.push(&mut Some(Arc::new(0)), Wants::Ticket).unwrap().ticket.unwrap()
 }
 
 fn announce(mut owner: Owner<Item, News>) {
@@ -95,7 +95,7 @@ fn the_owners_extra_slot_is_never_also_a_producers() {
         let (inlet, mut owner) = buffer();
         let producer = produce(&inlet, &[1, 2]);
         owner.open(3, News::default());
-        assert!(owner.push_extra(&mut Some(Arc::new(0)), false).is_some());
+        assert!(owner.push_extra(&mut Some(Arc::new(0)), Wants::Nothing).is_some());
         owner.allow(1);
         let accepted = producer.join().unwrap();
         assert!(accepted.len() <= 1);
@@ -110,7 +110,7 @@ fn dropping_the_owner_closes_the_buffer_and_frees_every_item() {
         let producer = produce(&inlet, &[1, 2]);
         drop(owner);
         producer.join().unwrap();
-        assert!(inlet.push(&mut Some(Arc::new(3)), false).is_none());
+        assert!(inlet.push(&mut Some(Arc::new(3)), Wants::Nothing).is_none());
     });
 }
 
@@ -123,6 +123,30 @@ fn a_ticket_is_woken_and_sees_what_came_before_its_release() {
             block_on(poll_fn(|cx| ticket.poll_released(cx.waker())));
             ticket.payload().0.load(Relaxed)
         });
+        announce(owner);
+        assert_eq!(waiter.join().unwrap(), 7);
+    });
+}
+
+#[test]
+fn a_ticket_that_is_parked_by_its_push_is_woken() {
+    loom::model(|| {
+        let (inlet, owner) = opened(1, 1);
+        let waiter = thread::spawn(move || {
+            let mut ticket: Option<Ticket<News>> = None;
+            block_on(poll_fn(|cx| match &mut ticket {
+                Some(ticket) => ticket.poll_released(cx.waker()),
+                None => {
+                    let wants = Wants::ParkedTicket(cx.waker().clone());
+                    ticket = inlet.push(&mut Some(Arc::new(0)), wants).unwrap().ticket;
+                    Poll::Pending
+                }
+            }));
+            ticket.unwrap().payload().0.load(Relaxed)
+        });
+        while owner.claimed() == 0 {
+            thread::yield_now();
+        }
         announce(owner);
         assert_eq!(waiter.join().unwrap(), 7);
     });

@@ -17,7 +17,7 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use self::segment::Segment;
-pub use self::segment::{Counterfoils, Sealed, Ticket};
+pub use self::segment::{Counterfoils, Sealed, Ticket, Wants};
 use super::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::sync::atomic::{AtomicPtr, AtomicU64};
 use super::sync::{CachePadded, give_way};
@@ -73,7 +73,7 @@ impl<T, P> Inlet<T, P> {
 
     /// Takes `item` into the next slot, or leaves it if no more are allowed.
     #[inline(always)]
-    pub fn push(&self, item: &mut Option<T>, with_ticket: bool) -> Option<Pushed<P>> {
+    pub fn push(&self, item: &mut Option<T>, wants: Wants) -> Option<Pushed<P>> {
         item.as_ref()?;
         let window = &**self.window;
         loop {
@@ -89,7 +89,7 @@ impl<T, P> Inlet<T, P> {
                 // SAFETY: the claim makes `slot` of this segment ours, and there is an item.
                 let (index, ticket) = unsafe {
                     let item = item.take().unwrap_unchecked();
-                    Segment::fill(NonNull::new_unchecked(segment), slot, item, with_ticket)
+                    Segment::fill(NonNull::new_unchecked(segment), slot, item, wants)
                 };
                 return Some(Pushed { index, was_last: slot + 1 == end, ticket });
             }
@@ -150,7 +150,7 @@ impl<T, P> Owner<T, P> {
     /// # Panics
     ///
     /// If producers have not used up what they were allowed.
-    pub fn push_extra(&mut self, item: &mut Option<T>, with_ticket: bool) -> Option<Pushed<P>> {
+    pub fn push_extra(&mut self, item: &mut Option<T>, wants: Wants) -> Option<Pushed<P>> {
         let open = self.open.as_mut().filter(|open| open.allowed < open.capacity)?;
         let slot = self.start + open.allowed as u64;
         let next = &self.inlet.window.next;
@@ -160,7 +160,7 @@ impl<T, P> Owner<T, P> {
         next.store(slot + 1, Relaxed);
         open.allowed += 1;
         // SAFETY: `slot` is in the open segment, and no producer can claim it any more.
-        let (index, ticket) = unsafe { Segment::fill(open.segment, slot, item, with_ticket) };
+        let (index, ticket) = unsafe { Segment::fill(open.segment, slot, item, wants) };
         Some(Pushed { index, was_last: true, ticket })
     }
 

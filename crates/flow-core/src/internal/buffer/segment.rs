@@ -21,6 +21,14 @@ const PARKED: u8 = 3;
 /// The ticket's wait is over, and it touches the cell no more.
 const RELEASED: u8 = 4;
 
+/// What a producer wants for its item.
+pub enum Wants {
+    Nothing,
+    Ticket,
+    /// A ticket that is waiting already, which spares it an exchange of its slot's state.
+    ParkedTicket(Waker),
+}
+
 // `repr(C)` keeps the count, which every ticket writes, a cache line away from what they read.
 #[repr(C)]
 pub(super) struct Segment<P> {
@@ -68,21 +76,30 @@ impl<P> Segment<P> {
         this: NonNull<Self>,
         slot: u64,
         item: T,
-        with_ticket: bool,
+        wants: Wants,
     ) -> (usize, Option<Ticket<P>>) {
         // SAFETY: a segment and its storage live until every claimed slot has been published,
         // and the claim makes this slot ours alone.
-        let (index, state) = unsafe {
+        let (index, state, cell) = unsafe {
             let segment = this.as_ref();
             let index = (slot - segment.start) as usize;
             #[cfg(loom)]
             segment.shadow[index].with_mut(drop);
             segment.items.cast::<T>().add(index).write(item);
-            (index, segment.states.get_unchecked(index))
+            (index, segment.states.get_unchecked(index), segment.wakers.get_unchecked(index))
         };
-        state.store(if with_ticket { TICKETED } else { WRITTEN }, Release);
+        let published = match wants {
+            Wants::Nothing => WRITTEN,
+            Wants::Ticket => TICKETED,
+            Wants::ParkedTicket(waker) => {
+                // SAFETY: nobody else touches the cell of a slot that is not published.
+                cell.with_mut(|cell| unsafe { cell.write(MaybeUninit::new(waker)) });
+                PARKED
+            }
+        };
+        state.store(published, Release);
         let ticket = || Ticket { segment: Reference { segment: this, count: 1 }, index };
-        (index, with_ticket.then(ticket))
+        (index, (published != WRITTEN).then(ticket))
     }
 
     /// # Safety
