@@ -53,8 +53,11 @@ impl<'a, K, V, E> Caller<'a, K, V, E> {
 
     #[inline]
     pub(crate) fn poll_deadline(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        turn::end();
-        self.cache.clock.poll_until(&mut self.timer, self.deadline, cx)
+        let polled = self.cache.clock.poll_until(&mut self.timer, self.deadline, cx);
+        if polled.is_pending() {
+            turn::end();
+        }
+        polled
     }
 
     /// False if the flight has ended.

@@ -95,6 +95,18 @@ on_every_runtime! {
         assert_eq!(env.timers_made(), 0);
     }
 
+    async fn a_loop_of_loads_that_time_out_in_their_first_poll_lets_other_tasks_run(env) {
+        let (cache, other) = (timed(&env), env.spawn(async {}));
+        let overrun = || {
+            env.burn(ms(100));
+            std::future::pending()
+        };
+        for _ in 0..600 {
+            assert_eq!(cache.call(&1, overrun).await, TIMED_OUT);
+        }
+        assert!(other.is_finished());
+    }
+
     async fn the_largest_durations_mean_never(env) {
         for never in [Duration::MAX, secs(u64::MAX / 2), secs(100 * 365 * 86_400)] {
             let builder = builder(&env).ttl(never).timeout(never).ttl_for(move |_, _| never);
