@@ -89,6 +89,16 @@ fn a_frequency_cache_keeps_its_popular_keys_through_a_scan() {
     }
 }
 
+/// The guide's figure, on a trace in which the key of rank `n` has a share of about `1 / n`.
+#[test]
+fn frequency_gains_ten_points_over_fifo_where_some_keys_are_popular() {
+    let [fifo, frequency] = POLICIES.map(|policy| {
+        let mut random = fastrand::Rng::with_seed(1);
+        hit_rate(&sized(200, policy), (0..200_000).map(|_| 20_000_f64.powf(random.f64()) as u64))
+    });
+    assert!(frequency - fifo > 0.1, "{fifo} and {frequency}");
+}
+
 #[test]
 fn a_frequency_cache_lets_go_of_keys_that_were_once_popular() {
     let cache = sized(1000, Eviction::Frequency);
