@@ -88,10 +88,19 @@ impl<'a, K, V, E> Caller<'a, K, V, E> {
 
     #[cold]
     fn desert(&mut self) {
+        let mut refresh_task = None;
         self.cache.desert(self.ticket, |flight, wakeups| match &mut self.role {
-            Role::Waiting { place, .. } => flight.leave(place.take(), wakeups),
+            Role::Waiting { place, .. } => {
+                flight.leave(place.take(), wakeups);
+                refresh_task = flight.refresh_task().take();
+            }
             _ => flight.is_led = false,
         });
+        // A refresh has no caller of its own to give up on it, so one that hangs would hold its
+        // key for good. It stands in for this caller's load, and goes as that would have.
+        if let Some(task) = refresh_task {
+            task.cancel();
+        }
     }
 }
 

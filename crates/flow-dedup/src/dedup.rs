@@ -118,8 +118,8 @@ where
     ///
     /// # Cancel safety
     ///
-    /// Dropping this future drops its load, if it runs one. One of the callers who wait then
-    /// takes over, with its own loader and a new timeout.
+    /// Dropping this future drops its load, if it runs one, or the refresh that it waits for. One
+    /// of the callers who wait then takes over, with its own loader and a new timeout.
     #[inline]
     pub fn call<Q, L, F>(&self, key: &Q, loader: L) -> impl Future<Output = Result<V, Error<E>>>
     where

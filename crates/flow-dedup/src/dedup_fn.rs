@@ -132,7 +132,8 @@ where
     /// # Cancel safety
     ///
     /// Dropping this future drops its load, if it runs one. One of the callers who wait then
-    /// takes over, with its own arguments. A refresh goes on.
+    /// takes over, with its own arguments. A refresh that it had to wait for, because the old
+    /// value was gone, is dropped and taken over in the same way.
     #[inline]
     pub fn call(&self, args: A) -> impl Future<Output = Result<V, Error<E>>> {
         let cache = &self.dedup.cache;

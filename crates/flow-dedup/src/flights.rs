@@ -4,6 +4,7 @@ use std::borrow::Borrow;
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
+use flow_core::CancelToken;
 use flow_core::internal::{Line, Place, Wakeups};
 use hashbrown::HashTable;
 
@@ -34,7 +35,7 @@ pub(crate) struct Flight<K, V, E> {
     pub(crate) is_led: bool,
     /// Only a refresh runs while its key has an entry.
     pub(crate) is_refresh: bool,
-    /// Allocated when a second caller arrives.
+    /// Allocated when a second caller arrives, or for a refresh.
     waiters: Option<Box<Waiters<V, E>>>,
 }
 
@@ -43,6 +44,8 @@ struct Waiters<V, E> {
     count: usize,
     line: Line,
     outcome: Arc<Outcome<V, E>>,
+    /// Ends the task that leads, if this is a refresh.
+    refresh_task: Option<CancelToken>,
 }
 
 impl<V, E> Drop for Waiters<V, E> {
@@ -58,11 +61,20 @@ impl<K, V, E> Flight<K, V, E> {
     }
 
     pub(crate) fn join(&mut self) -> Arc<Outcome<V, E>> {
-        let waiters = self.waiters.get_or_insert_with(|| {
-            Box::new(Waiters { count: 0, line: Line::default(), outcome: Arc::default() })
-        });
+        let waiters = self.waiters_or_new();
         waiters.count += 1;
         waiters.outcome.clone()
+    }
+
+    pub(crate) fn refresh_task(&mut self) -> &mut Option<CancelToken> {
+        &mut self.waiters_or_new().refresh_task
+    }
+
+    fn waiters_or_new(&mut self) -> &mut Waiters<V, E> {
+        self.waiters.get_or_insert_with(|| {
+            let (line, outcome) = Default::default();
+            Box::new(Waiters { count: 0, line, outcome, refresh_task: None })
+        })
     }
 
     fn joined(&mut self) -> &mut Waiters<V, E> {

@@ -3,6 +3,7 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+use flow_core::CancelToken;
 use futures_lite::FutureExt;
 
 use crate::cache::Cache;
@@ -36,6 +37,11 @@ impl<K: Key, V: Value, E: Failure> Cache<K, V, E> {
         loader: impl FnOnce() -> F + Send + 'static,
     ) {
         let mut unstarted = Unstarted { cache: self.clone(), ticket: Some(ticket) };
+        let given_up = CancelToken::new();
+        let ended = self.closed.cancelled().or(given_up.cancelled());
+        if let Some(flight) = self.lock(ticket.hash).read().1.flights.get(ticket) {
+            *flight.refresh_task() = Some(given_up);
+        }
         let refresh = async move {
             unstarted.ticket = None;
             let cache = &unstarted.cache;
@@ -53,6 +59,6 @@ impl<K: Key, V: Value, E: Failure> Cache<K, V, E> {
                 }
             }
         };
-        self.clock.runtime().spawn(Box::pin(self.closed.cancelled().or(refresh)));
+        self.clock.runtime().spawn(Box::pin(ended.or(refresh)));
     }
 }

@@ -117,6 +117,37 @@ on_every_runtime! {
         assert_eq!((env.elapsed(), source.started.len()), (ms(700), 1));
     }
 
+    async fn a_retry_after_a_pool_has_timed_out_on_a_hung_refresh_really_loads(env) {
+        let (fetch, source) = Source::due(&env, builder(&env).ttl(ms(200))).await;
+        source.turns(Mood::Hangs);
+        _ = fetch.call(1).await;
+        env.advance(ms(100)).await;
+        source.turns(Mood::Works);
+
+        let pool = flow_pool::Pool::builder().runtime(env.runtime()).timeout(ms(100));
+        let pool = pool.retry(flow_pool::Retry::fixed(1, ms(0))).build().unwrap();
+        assert_eq!(pool.call(|| fetch.call(1)).await.unwrap(), 2);
+        assert_eq!((source.running.peak(), fetch.dedup().stats().in_flight), (1, 0));
+    }
+
+    async fn a_waiter_that_gives_up_on_a_refresh_hands_its_flight_to_the_next(env) {
+        for has_started in [false, true] {
+            let (fetch, source) = Source::due(&env, builder(&env).max_size(1)).await;
+            source.turns(Mood::Hangs);
+            _ = fetch.call(1).await;
+            if has_started {
+                env.settle().await;
+            }
+            fetch.dedup().insert(2, 2);
+            let [impatient, mut next] = [(); 2].map(|()| Caller::call(fetch.dedup(), 1));
+            drop(impatient);
+            env.settle().await;
+            assert_eq!((source.running.alive(), env.tasks()), (0, 0));
+            next.take_over();
+            assert_eq!((next.finish(Ok(7)), fetch.dedup().get(&1)), (Ok(7), Some(7)));
+        }
+    }
+
     async fn a_refresh_never_overwrites_what_came_after_it_began(env) {
         let overtakers: [(fn(&Cache), _); 4] = [
             (|cache| cache.insert(1, 50), Some(50)),

@@ -211,7 +211,17 @@ impl Reference {
         seen
     }
 
-    pub fn leave(&mut self, id: Id) {
+    /// A waiter who is dropped takes a refresh with it.
+    pub fn give_up(&mut self, id: Id) {
+        let index = self.flight_of(id);
+        let flight = &mut self.flights[index];
+        if std::mem::take(&mut flight.is_background) {
+            flight.leader = None;
+        }
+        self.leave(id);
+    }
+
+    fn leave(&mut self, id: Id) {
         let index = self.flight_of(id);
         let flight = &mut self.flights[index];
         flight.leader.take_if(|leader| *leader == id);

@@ -160,7 +160,7 @@ impl Rig {
         let Caller { future, probe, .. } = self.callers.remove(&id).unwrap();
         drop(future);
         assert_eq!(probe.wakers_held(), 0);
-        self.reference.leave(id);
+        self.reference.give_up(id);
     }
 
     fn answer(&mut self, pick: usize, answer: Answer, then_poll: bool) {
