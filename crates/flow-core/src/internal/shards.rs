@@ -8,7 +8,7 @@
 
 use std::cell::Cell;
 
-use super::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use super::sync::atomic::Ordering::{self, Relaxed, Release, SeqCst};
 use super::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use super::sync::{CachePadded, Mutex, MutexGuard, UnsafeCell, yield_now};
 
@@ -17,6 +17,12 @@ const MAX_SEATS: usize = 32;
 /// Closing may cost a cache miss a seat, which this many reads a seat have paid for.
 const STREAK_A_SEAT: usize = if cfg!(loom) { 0 } else { 4 };
 const VACANT: usize = usize::MAX;
+
+// A reader and a writer each store and then load, and at least one must see the other's store.
+const TAKE_SEAT: Ordering = SeqCst;
+const SEE_OPEN: Ordering = SeqCst;
+const CLOSE: Ordering = SeqCst;
+const SEE_SEAT: Ordering = SeqCst;
 
 #[cfg(not(loom))]
 thread_local!(static USUAL_SEAT: Cell<usize> = const { Cell::new(0) });
@@ -110,14 +116,14 @@ impl<T, X> OpenShard<'_, T, X> {
     #[inline]
     pub fn find<R>(self, find: impl FnOnce(&T) -> Option<R>) -> Option<R> {
         let seat = &self.seats[USUAL_SEAT.with(Cell::get) & (self.seats.len() - 1)];
-        if seat.shard.compare_exchange(VACANT, self.index, SeqCst, Relaxed).is_err() {
+        if seat.shard.compare_exchange(VACANT, self.index, TAKE_SEAT, Relaxed).is_err() {
             // Threads that meet move apart, until each has a seat of its own.
             USUAL_SEAT.with(|usual| usual.set(usual.get().wrapping_add(1)));
             return None;
         }
         let _seated = Seated(seat);
-        model_seq_cst();
-        if !self.shard.is_open.load(SeqCst) {
+        model_seq_cst(TAKE_SEAT, SEE_OPEN);
+        if !self.shard.is_open.load(SEE_OPEN) {
             return None;
         }
         // SAFETY: we took the seat and then saw the shard open; a writer closes it and then looks
@@ -176,11 +182,11 @@ impl<T, X> ShardGuard<'_, T, X> {
 
     #[cold]
     fn close(&self) {
-        self.shard.is_open.store(false, SeqCst);
-        model_seq_cst();
+        self.shard.is_open.store(false, CLOSE);
+        model_seq_cst(CLOSE, SEE_SEAT);
         for seat in self.seats {
             let mut looks = 0_u32;
-            while seat.shard.load(SeqCst) == self.index {
+            while seat.shard.load(SEE_SEAT) == self.index {
                 pause(looks);
                 looks = looks.saturating_add(1);
             }
@@ -206,9 +212,11 @@ fn seat_count() -> usize {
     if cfg!(loom) { 2 } else { (2 * *CORES).next_power_of_two().min(MAX_SEATS) }
 }
 
-/// Loom takes a `SeqCst` access for `AcqRel`, so there a fence stands for the order of two.
+/// Loom takes a `SeqCst` access for `AcqRel`, so there a fence stands for the order of two. It
+/// goes if either is weakened, or it would hide that from the models.
 #[inline]
-fn model_seq_cst() {
-    #[cfg(loom)]
-    super::sync::atomic::fence(SeqCst);
+fn model_seq_cst(store: Ordering, load: Ordering) {
+    if cfg!(loom) && (store, load) == (SeqCst, SeqCst) {
+        super::sync::atomic::fence(SeqCst);
+    }
 }
