@@ -61,24 +61,20 @@ impl<K, V, E> Flight<K, V, E> {
     }
 
     pub(crate) fn join(&mut self) -> Arc<Outcome<V, E>> {
-        let waiters = self.waiters_or_new();
+        let waiters = self.waiters();
         waiters.count += 1;
         waiters.outcome.clone()
     }
 
     pub(crate) fn refresh_task(&mut self) -> &mut Option<CancelToken> {
-        &mut self.waiters_or_new().refresh_task
+        &mut self.waiters().refresh_task
     }
 
-    fn waiters_or_new(&mut self) -> &mut Waiters<V, E> {
+    fn waiters(&mut self) -> &mut Waiters<V, E> {
         self.waiters.get_or_insert_with(|| {
             let (line, outcome) = Default::default();
             Box::new(Waiters { count: 0, line, outcome, refresh_task: None })
         })
-    }
-
-    fn joined(&mut self) -> &mut Waiters<V, E> {
-        self.waiters.as_mut().expect("the caller has joined")
     }
 
     /// A waiter who was called, but found that another had taken over, goes to the back.
@@ -88,7 +84,7 @@ impl<K, V, E> Flight<K, V, E> {
         waker: &Waker,
         wakeups: &mut Wakeups,
     ) {
-        let line = &mut self.joined().line;
+        let line = &mut self.waiters().line;
         if let Some(called) = place.take_if(|own| line.poll(own, waker, wakeups).is_ready()) {
             line.leave(called, wakeups);
         }
@@ -96,7 +92,7 @@ impl<K, V, E> Flight<K, V, E> {
     }
 
     pub(crate) fn leave(&mut self, place: Option<Place>, wakeups: &mut Wakeups) {
-        let waiters = self.joined();
+        let waiters = self.waiters();
         waiters.count -= 1;
         if let Some(place) = place {
             waiters.line.leave(place, wakeups);

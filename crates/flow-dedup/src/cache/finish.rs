@@ -1,6 +1,7 @@
 //! How a flight ends: with a value, with an error, or deserted.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use flow_core::internal::{Wakeups, contain};
 
@@ -57,7 +58,7 @@ impl<K: Key, V: Value, E: Failure> Cache<K, V, E> {
     }
 
     #[inline]
-    fn own_lifetime(&self, ticket: Ticket, value: &V) -> Option<std::time::Duration> {
+    fn own_lifetime(&self, ticket: Ticket, value: &V) -> Option<Duration> {
         let ttl_for = self.options.ttl_for.as_ref()?;
         let key = {
             let mut shard = self.lock(ticket.hash);
