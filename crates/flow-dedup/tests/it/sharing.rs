@@ -10,6 +10,24 @@ use futures_lite::future::{yield_now, zip};
 
 use crate::support::*;
 
+#[test]
+fn each_cache_hashes_with_a_seed_of_its_own() {
+    thread_local!(static HASH: Cell<u64> = const { Cell::new(0) });
+    #[derive(PartialEq, Eq)]
+    struct Spy;
+    impl std::hash::Hash for Spy {
+        fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+            state.write_u64(7);
+            HASH.set(state.finish());
+        }
+    }
+    let [first, second] = [(); 2].map(|()| {
+        Dedup::<Spy, (), ()>::builder().build().unwrap().get(&Spy);
+        HASH.get()
+    });
+    assert_ne!(first, second);
+}
+
 on_every_runtime! {
     async fn concurrent_calls_share_one_load(env) {
         let (cache, loads) = (plain(), Log::new());

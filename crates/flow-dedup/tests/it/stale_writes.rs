@@ -1,6 +1,6 @@
 //! A load that was overtaken answers its callers, and does nothing else.
 
-use flow_testkit::on_every_runtime;
+use flow_testkit::{WakeProbe, on_every_runtime};
 
 use crate::support::*;
 
@@ -66,6 +66,19 @@ on_every_runtime! {
         assert_eq!(cache.get(&1), None);
         assert_eq!(forced.finish(Err("down")), failed("down"));
         assert_eq!(cache.get(&1), None);
+    }
+
+    async fn a_force_that_is_dropped_at_its_yield_has_dropped_the_entry(_env) {
+        let (cache, probe) = (plain(), WakeProbe::new());
+        let mut yields = 0;
+        for _ in 0..256 {
+            cache.insert(1, 1);
+            let mut forced = Box::pin(cache.force(&1, || async { Err("down") }));
+            yields += u32::from(probe.poll(&mut forced).is_pending());
+            drop(forced);
+            assert_eq!((cache.get(&1), cache.stats().in_flight), (None, 0));
+        }
+        assert_eq!(yields, 1);
     }
 
     async fn of_many_forced_loads_the_last_to_begin_is_kept(_env) {
