@@ -8,6 +8,7 @@ use flow_core::internal::{Place, Timer, Wakeups, turn};
 use crate::cache::Cache;
 use crate::clock::Tick;
 use crate::flights::{Flight, Outcome, Ticket};
+use crate::leftover::Leftover;
 use crate::{Error, Failure, Key, Value};
 
 pub(crate) struct Caller<'a, K, V, E> {
@@ -117,7 +118,7 @@ impl<K: Key, V: Value, E: Failure> Caller<'_, K, V, E> {
                 Role::Leading => return Poll::Ready(None),
                 _ => panic!("a call was polled after it had ended"),
             };
-            if let Some(outcome) = outcome.get() {
+            if let Some(Leftover(Some(outcome))) = outcome.get() {
                 let outcome = outcome.clone();
                 self.end();
                 return Poll::Ready(Some(outcome));

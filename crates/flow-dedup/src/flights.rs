@@ -14,7 +14,7 @@ use crate::hash::{Fingerprint, KeyHash};
 use crate::leftover::Leftover;
 
 /// Set under the shard's lock as the flight is removed, and read without it.
-pub(crate) type Outcome<V, E> = OnceLock<Result<V, Error<E>>>;
+pub(crate) type Outcome<V, E> = OnceLock<Leftover<Result<V, Error<E>>>>;
 
 /// Names one flight for good, whoever leads it.
 #[derive(Clone, Copy, Default)]
@@ -106,7 +106,7 @@ impl<K, V, E> Flight<K, V, E> {
 
     pub(crate) fn answer(&self, outcome: Result<V, Error<E>>) {
         if let Some(waiters) = &self.waiters {
-            assert!(waiters.outcome.set(outcome).is_ok(), "a flight ends once");
+            assert!(waiters.outcome.set(Leftover(Some(outcome))).is_ok(), "a flight ends once");
         }
     }
 

@@ -237,6 +237,6 @@ impl<K, V> Drop for Store<K, V> {
 }
 
 #[inline]
-fn removed<K, V>(key: K, value: V) -> Removed<K, V> {
+pub(crate) fn removed<K, V>(key: K, value: V) -> Removed<K, V> {
     (Leftover(Some(key)), Leftover(Some(value)))
 }

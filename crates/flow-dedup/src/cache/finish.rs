@@ -62,9 +62,9 @@ impl<K: Key, V: Value, E: Failure> Cache<K, V, E> {
         let ttl_for = self.options.ttl_for.as_ref()?;
         let key = {
             let mut shard = self.lock(ticket.hash);
-            shard.read().1.flights.get(ticket)?.key.0.as_ref().map(ttl_for.clone_key)?
+            Leftover(shard.read().1.flights.get(ticket)?.key.0.as_ref().map(ttl_for.clone_key))
         };
-        Some((ttl_for.lifetime)(&key, value))
+        Some((ttl_for.lifetime)(key.0.as_ref()?, value))
     }
 }
 

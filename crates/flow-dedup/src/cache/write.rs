@@ -12,7 +12,7 @@ use super::{Cache, Shard};
 use crate::clock::Tick;
 use crate::hash::KeyHash;
 use crate::leftover::Leftover;
-use crate::store::{Removed, Term};
+use crate::store::{Removed, Term, removed};
 use crate::{Failure, Key, Value};
 
 /// How long a value that is about to be stored may stay.
@@ -36,7 +36,10 @@ pub(super) enum Room {
 impl<K: Key, V: Value, E: Failure> Cache<K, V, E> {
     pub(crate) fn insert(self: &Arc<Self>, key: K, value: V) {
         let lifetime = self.options.ttl_for.as_ref().map(|ttl| (ttl.lifetime)(&key, &value));
-        let Some(lease) = self.lease(lifetime) else { return self.invalidate(&key) };
+        let Some(lease) = self.lease(lifetime) else {
+            self.invalidate(&key);
+            return drop(removed(key, value));
+        };
         let hash = self.hash(&key);
         loop {
             let (_stale, _removed);

@@ -7,7 +7,7 @@ use std::task::Poll;
 use flow_dedup::{Dedup, DedupFn, Error};
 use flow_testkit::{Census, Counted, Env, WakeProbe, expected_panic, ms, on_every_runtime};
 use futures_lite::FutureExt;
-use futures_lite::future::yield_now;
+use futures_lite::future::{yield_now, zip};
 
 use crate::support::*;
 
@@ -183,6 +183,32 @@ on_every_runtime! {
                 return assert!(fuse > 200);
             }
         }
+    }
+
+    async fn a_shared_value_whose_drop_panics_reaches_its_waiter(_env) {
+        let (cache, census) = (Dedup::<u64, _, ()>::builder().build().unwrap(), Census::new());
+        let load = || async {
+            yield_now().await;
+            Ok(Grenade(census.count(7)))
+        };
+        let (first, second) = zip(cache.call(&1, load), cache.call(&1, load)).await;
+        assert!([first, second].into_iter().all(|outcome| panics(|| drop(outcome))));
+        assert_eq!(census.alive(), 1);
+    }
+
+    async fn a_key_whose_drop_panics_does_not_fail_a_load_that_asks_ttl_for(env) {
+        let census = Census::new();
+        let cache: Dedup<_, _, _> = builder(&env).ttl_for(|_, _| secs(1)).build().unwrap();
+        let (key, value) = (Grenade(census.count(1)), Grenade(census.count(7)));
+        let outcome = cache.call(&key, || async { Ok(value) }).await;
+        assert!(panics(|| drop(outcome)) && panics(|| drop(key)));
+        assert_eq!((cache.len(), census.alive()), (1, 2));
+    }
+
+    async fn an_insert_that_is_not_kept_frees_a_key_and_value_whose_drops_panic(env) {
+        let (cache, census) = (builder(&env).cache(false).build().unwrap(), Census::new());
+        cache.insert(Grenade(census.count(1)), Grenade(census.count(7)));
+        assert_eq!(census.alive(), 0);
     }
 
     async fn entries_whose_drop_panics_are_all_freed_and_harm_no_caller(env) {
