@@ -35,7 +35,7 @@ on_every_runtime! {
         cache.insert(1, 2);
         assert_eq!(load(&cache, 1, 3).await, 2);
         assert_eq!(old.finish(Ok(1)), Ok(1));
-        assert_eq!(cache.get(&1), Some(2));
+        assert_eq!((cache.get(&1), cache.len()), (Some(2), 1));
     }
 
     async fn an_insert_that_keeps_nothing_still_overtakes_a_load(env) {
