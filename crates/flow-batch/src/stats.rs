@@ -61,7 +61,8 @@ pub struct Health {
     /// The weight of the held items; zero without a [`weigher`](crate::Builder::weigher).
     pub held_weight: usize,
     /// The loss window: the age of the oldest held item, be it buffered, in flight or waiting
-    /// for a retry. Zero when nothing is held.
+    /// for a retry. A batch stays as old as its first item until all of it has settled. Zero when
+    /// nothing is held.
     pub oldest_pending_age: Duration,
     /// The longest that any item has spent in the buffer.
     pub max_buffer_age: Duration,

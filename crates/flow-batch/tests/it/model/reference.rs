@@ -39,6 +39,8 @@ struct Row {
     key: Option<u8>,
     weight: usize,
     since: u64,
+    /// Earlier than `since` if a merge has broken an older row of its batch, whose age stays.
+    batch_since: u64,
     /// A flush, the close or the mark has made it due.
     must_go: bool,
     /// Room has been short while it waited.
@@ -196,6 +198,7 @@ impl Reference {
                     key,
                     weight,
                     since,
+                    batch_since: since,
                     must_go,
                     may_go,
                     fate,
@@ -249,6 +252,10 @@ impl Reference {
         self.rows[row].weight = after;
         self.counters.coalesced += 1;
         if merges && offer.breaks_merge {
+            let broken_since = self.rows[row].batch_since;
+            for &later in self.buffer.iter().filter(|&&later| later > row) {
+                self.rows[later].batch_since = self.rows[later].batch_since.min(broken_since);
+            }
             self.evict(row, Error::Panicked);
         }
         Some(row)
@@ -306,8 +313,8 @@ impl Reference {
         self.buffer.iter().copied().filter(is_free).collect()
     }
 
-    fn is_due(&self, rows: &[usize]) -> bool {
-        let is_old = |row: &Row| self.options.age.is_some_and(|age| row.since + age <= self.now);
+    fn is_due(&self, rows: &[usize], since: fn(&Row) -> u64) -> bool {
+        let is_old = |row: &Row| self.options.age.is_some_and(|age| since(row) + age <= self.now);
         rows.len() >= self.options.batch
             || self.weight(rows) >= self.caps().0
             || rows.iter().any(|&row| self.rows[row].must_go || is_old(&self.rows[row]))
@@ -318,7 +325,8 @@ impl Reference {
         assert!(self.flights.len() < self.options.flushes, "too many flushes");
         assert!(rows.len() <= self.options.batch && self.weight(rows) <= self.caps().0);
         let was_short = self.buffer.iter().any(|&row| self.rows[row].may_go);
-        assert!(was_short || self.is_due(&self.buffer), "a batch went before it was due");
+        let is_due = self.is_due(&self.buffer, |row| row.batch_since);
+        assert!(was_short || is_due, "a batch went before it was due");
         let free = self.free_to_go();
         assert!(free.starts_with(rows), "{rows:?} is out of order: {free:?}");
         if self.caps().0 == usize::MAX {
@@ -407,7 +415,8 @@ impl Reference {
     pub fn assert_at_rest(&self) {
         assert!(!self.is_aborted() || self.pending().is_empty(), "rows outlive the deadline");
         let has_slot = self.flights.len() < self.options.flushes;
-        assert!(!has_slot || !self.is_due(&self.free_to_go()), "a due batch waits");
+        let is_due = self.is_due(&self.free_to_go(), |row| row.since);
+        assert!(!has_slot || !is_due, "a due batch waits");
         assert!(self.pending().iter().all(|&row| self.rows[row].fate.is_none()), "a hook is late");
         for part in self.flights.iter().filter_map(|flight| flight.parts.last()) {
             assert!(part.called_at.is_some() || part.not_before > self.now, "a retry is late");
@@ -425,15 +434,15 @@ impl Reference {
             (self.buffer.len(), held.len(), self.weight(&held), self.flights.len())
         );
         assert_eq!(health.is_closed, self.closed_on.is_some());
-        let age = |rows: &[usize]| {
-            let oldest = rows.iter().map(|&row| self.rows[row].since).min();
+        let age = |rows: &[usize], since: fn(&Row) -> u64| {
+            let oldest = rows.iter().map(|&row| since(&self.rows[row])).min();
             flow_testkit::ms(oldest.map_or(0, |since| self.now - since))
         };
         // A batch is as old as its first row, even once that row has settled.
-        let at_most =
-            self.flights.iter().map(|flight| age(&flight.rows)).fold(age(&held), Ord::max);
-        assert!((age(&held)..=at_most).contains(&health.oldest_pending_age));
-        assert!(health.max_buffer_age >= age(&self.buffer));
+        let batches = self.flights.iter().map(|flight| &flight.rows).chain([&self.buffer]);
+        let at_most = batches.map(|rows| age(rows, |row| row.batch_since)).max().unwrap();
+        assert!((age(&held, |row| row.since)..=at_most).contains(&health.oldest_pending_age));
+        assert!(health.max_buffer_age >= age(&self.buffer, |row| row.since));
         if !health.is_closed && self.options.weights.is_none() {
             assert_eq!(health.is_full, !self.has_room(1, 0));
         }
