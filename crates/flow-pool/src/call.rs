@@ -1,14 +1,14 @@
 use std::fmt::{self, Debug};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use flow_core::Verdict;
 use pin_project_lite::pin_project;
 
 use crate::cancel_watch::CancelWatch;
 use crate::claim::Claim;
-use crate::lifecycle::Lifecycle;
+use crate::lifecycle::{poll_budget, poll_to_end, wait};
 use crate::recipe::Recipe;
 use crate::retry_if::{Judge, RetryIf};
 use crate::shared::Shared;
@@ -22,7 +22,7 @@ pin_project! {
     #[must_use = "futures do nothing unless awaited"]
     pub struct Call<F, Fut, T, E, R = RetryAll> {
         #[pin]
-        lifecycle: Lifecycle<State<F, Fut>, Result<T, Error<E>>>,
+        state: Option<State<F, Fut>>,
         // See `Run::drive`.
         drive: Drive<F, Fut, T, E>,
         retry_if: RetryIf<R, E>,
@@ -50,7 +50,7 @@ impl<F, Fut, T, E, R> Call<F, Fut, T, E, R> {
         E: Debug,
     {
         Self {
-            lifecycle: Lifecycle::new(State {
+            state: Some(State {
                 solo: Solo::new(Task::new::<M, _>(0, input)),
                 cancel_watch: CancelWatch::default(),
                 claim: Claim::new(pool),
@@ -82,7 +82,7 @@ impl<F, Fut, T, E> Call<F, Fut, T, E> {
         R: FnMut(&E) -> V,
         V: Into<Verdict>,
     {
-        Call { lifecycle: self.lifecycle, drive: self.drive, retry_if: RetryIf::new(judge) }
+        Call { state: self.state, drive: self.drive, retry_if: RetryIf::new(judge) }
     }
 }
 
@@ -93,7 +93,7 @@ impl<F, Fut, T, E, R> Future for Call<F, Fut, T, E, R> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let judge = &mut |error: &E| this.retry_if.judge(error);
-        this.lifecycle.poll(cx, |state, cx| (this.drive)(state, judge, cx))
+        poll_to_end(this.state, |state| (this.drive)(state, judge, cx))
     }
 }
 
@@ -109,15 +109,22 @@ impl<F, Fut> State<F, Fut> {
         E: Debug,
     {
         let this = self.project();
-        this.claim.pool.check_entry()?;
-        if this.claim.has_slot() || this.claim.poll_slot(cx).is_ready() {
+        if let Err(error) = this.claim.pool.check_entry() {
+            return poll_budget(cx).map(|()| Err(error));
+        }
+        if !this.claim.has_slot() && this.claim.poll_slot(cx).is_ready() {
+            // Any later, and a call that is dropped meanwhile would lose a value. Any earlier, and
+            // others could pass it.
+            ready!(poll_budget(cx));
+        }
+        if this.claim.has_slot() {
             let polled = this.solo.poll::<M, T, E>(&this.claim.pool, judge, cx);
             if polled.is_ready() {
                 return polled;
             }
         }
         this.cancel_watch.watch(this.claim.pool.cancel_token.as_ref(), cx);
-        Poll::Pending
+        wait()
     }
 }
 

@@ -5,6 +5,7 @@ use std::task::{Context, Poll, ready};
 
 use flow_core::internal::Place;
 
+use crate::lifecycle::poll_budget;
 use crate::nesting;
 use crate::shared::Shared;
 
@@ -31,6 +32,9 @@ impl Future for Idle {
             !nesting::is_inside(pool),
             "a task awaited `idle` on its own pool, which cannot be idle until that task ends"
         );
+        if for_runs.is_none() && for_slots.is_none() {
+            ready!(poll_budget(cx));
+        }
         loop {
             if for_slots.is_none() {
                 ready!(pool.runs.poll_idle(for_runs, cx));

@@ -6,7 +6,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use flow_core::internal::{catch, contain};
-use pin_project_lite::pin_project;
+
+use crate::Error;
 
 /// How many polls are made in a row before the executor gets a turn. On several threads a turn
 /// costs a system call, which this many polls make negligible.
@@ -14,11 +15,11 @@ pub(crate) const BUDGET: usize = 1024;
 
 #[cfg(not(loom))]
 thread_local! {
-    /// Runs and calls that have ended on this thread since one had to wait.
-    static ENDED_IN_A_ROW: Cell<usize> = const { Cell::new(0) };
+    /// What runs and calls have used of [`BUDGET`] on this thread since one had to wait.
+    static SPENT: Cell<usize> = const { Cell::new(0) };
 }
 #[cfg(loom)]
-loom::thread_local!(static ENDED_IN_A_ROW: Cell<usize> = Cell::new(0));
+loom::thread_local!(static SPENT: Cell<usize> = Cell::new(0));
 
 /// Lets the executor run its other tasks, and then this one again.
 #[inline]
@@ -27,40 +28,73 @@ pub(crate) fn yield_now<T>(cx: &mut Context<'_>) -> Poll<T> {
     Poll::Pending
 }
 
+/// Counts polls against the thread, so that a loop of short runs yields as one long run does.
+#[inline]
+pub(crate) fn spend(polls: usize) {
+    SPENT.with(|spent| spent.set(spent.get().saturating_add(polls)));
+}
+
+/// Gives the thread's count, and starts it afresh.
+#[inline]
+pub(crate) fn take_spent() -> usize {
+    SPENT.with(Cell::take)
+}
+
+/// A wait gives the thread up anyway, so no yield is owed after it.
+#[inline]
+pub(crate) fn wait<T>() -> Poll<T> {
+    take_spent();
+    Poll::Pending
+}
+
+/// Counts one poll, or yields if the thread has used up its budget.
+#[inline]
+pub(crate) fn poll_budget(cx: &mut Context<'_>) -> Poll<()> {
+    let spent = take_spent();
+    if spent >= BUDGET {
+        return yield_now(cx);
+    }
+    spend(spent + 1);
+    Poll::Ready(())
+}
+
 /// Drops what a run that ended early has no use for. Panics go no further than the panic hook,
 /// since two in one unwinding would abort the process.
 pub(crate) fn discard<T>(values: impl IntoIterator<Item = T>) {
     values.into_iter().for_each(|value| _ = contain(|| drop(value)));
 }
 
-/// Runs `work` on a state that is there. If it panics the state is dropped first, so a caller
-/// that catches the panic and keeps the future holds no slot.
+/// Polls the state of a future, and drops it as soon as it is ready or panics. So a caller that
+/// keeps the future holds no slot.
 #[inline]
-pub(crate) fn or_tear_down<S, T>(
+pub(crate) fn poll_to_end<S, T>(
     mut state: Pin<&mut Option<S>>,
-    work: impl FnOnce(Pin<&mut S>) -> T,
-) -> T {
+    poll: impl FnOnce(Pin<&mut S>) -> Poll<T>,
+) -> Poll<T> {
     let alive = state.as_mut().as_pin_mut().expect("a pool's future was polled after it ended");
-    catch(|| work(alive)).unwrap_or_else(|panic| {
+    let polled = catch(|| poll(alive)).unwrap_or_else(|panic| {
         contain(|| state.set(None));
         resume_unwind(panic)
-    })
-}
-
-pin_project! {
-    /// The state of a future, which is dropped as soon as the future has its output.
-    pub(crate) struct Lifecycle<S, T> {
-        #[pin]
-        state: Option<S>,
-        // Waits here for one turn of the executor, if a loop of ready futures is due to yield.
-        output: Option<T>,
+    });
+    if polled.is_ready() {
+        state.set(None);
     }
+    polled
 }
 
-impl<S, T> Lifecycle<S, T> {
+/// The state of a run. A run yields at its end, since yielding first would let others pass it.
+pub(crate) struct Lifecycle<S, T, E> {
+    state: Option<S>,
+    /// Waits here for that one turn of the executor.
+    outcome: Option<Outcome<T, E>>,
+}
+
+pub(crate) type Outcome<T, E> = Result<Vec<T>, Error<E>>;
+
+impl<S, T, E> Lifecycle<S, T, E> {
     #[inline]
     pub fn new(state: S) -> Self {
-        Self { state: Some(state), output: None }
+        Self { state: Some(state), outcome: None }
     }
 
     pub fn state_mut(&mut self) -> Option<&mut S> {
@@ -69,24 +103,22 @@ impl<S, T> Lifecycle<S, T> {
 
     #[inline]
     pub fn poll(
-        self: Pin<&mut Self>,
+        &mut self,
         cx: &mut Context<'_>,
-        drive: impl FnOnce(Pin<&mut S>, &mut Context<'_>) -> Poll<T>,
-    ) -> Poll<T> {
-        let mut this = self.project();
-        if let Some(output) = this.output.take() {
-            return Poll::Ready(output);
+        drive: impl FnOnce(&mut S, &mut Context<'_>) -> Poll<Outcome<T, E>>,
+    ) -> Poll<Outcome<T, E>>
+    where
+        S: Unpin,
+    {
+        if let Some(outcome) = self.outcome.take() {
+            return Poll::Ready(outcome);
         }
-        let Poll::Ready(output) = or_tear_down(this.state.as_mut(), |state| drive(state, cx))
-        else {
-            ENDED_IN_A_ROW.with(|ended| ended.set(0));
-            return Poll::Pending;
-        };
-        this.state.set(None);
-        if ENDED_IN_A_ROW.with(|ended| ended.replace((ended.get() + 1) % BUDGET)) < BUDGET - 1 {
-            return Poll::Ready(output);
+        let polled = poll_to_end(Pin::new(&mut self.state), |state| drive(state.get_mut(), cx));
+        let Poll::Ready(outcome) = polled else { return wait() };
+        if poll_budget(cx).is_ready() {
+            return Poll::Ready(outcome);
         }
-        *this.output = Some(output);
-        yield_now(cx)
+        self.outcome = Some(outcome);
+        Poll::Pending
     }
 }

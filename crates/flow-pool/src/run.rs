@@ -7,7 +7,7 @@ use flow_core::Verdict;
 
 use crate::engine::{Ends, Engine};
 use crate::in_order::InOrder;
-use crate::lifecycle::Lifecycle;
+use crate::lifecycle::{Lifecycle, Outcome};
 use crate::recipe::Recipe;
 use crate::retry_if::{Judge, RetryIf};
 use crate::shared::Shared;
@@ -17,7 +17,7 @@ use crate::{Error, RetryAll};
 /// [`Pool::run_once`](crate::Pool::run_once), which show its use.
 #[must_use = "futures do nothing unless awaited"]
 pub struct Run<I, F, Item, Fut, T, E, R = RetryAll> {
-    lifecycle: RunLifecycle<State<I, F, Item, Fut, T>, T, E>,
+    lifecycle: Lifecycle<State<I, F, Item, Fut, T>, T, E>,
     /// Chosen where the bounds are known, so that the `Future` impl has none. With bounds there,
     /// or `I::Item` in a field, rustc cannot prove that a run over borrowing closures is `Send`
     /// (rust-lang/rust#89976).
@@ -25,8 +25,6 @@ pub struct Run<I, F, Item, Fut, T, E, R = RetryAll> {
     retry_if: RetryIf<R, E>,
 }
 
-pub(crate) type Outcome<T, E> = Result<Vec<T>, Error<E>>;
-pub(crate) type RunLifecycle<S, T, E> = Lifecycle<S, Outcome<T, E>>;
 type Drive<S, T, E> = fn(&mut S, Judge<'_, E>, &mut Context<'_>) -> Poll<Outcome<T, E>>;
 
 struct State<I, F, Item, Fut, T> {
@@ -99,7 +97,7 @@ impl<I, F, Item, Fut, T, E, R> Future for Run<I, F, Item, Fut, T, E, R> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { lifecycle, drive, retry_if } = self.get_mut();
         let judge = &mut |error: &E| retry_if.judge(error);
-        Pin::new(lifecycle).poll(cx, |state, cx| drive(state.get_mut(), judge, cx))
+        lifecycle.poll(cx, |state, cx| drive(state, judge, cx))
     }
 }
 

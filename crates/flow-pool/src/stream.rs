@@ -8,7 +8,7 @@ use flow_core::Verdict;
 use futures_lite::Stream;
 
 use crate::engine::{Ends, Engine};
-use crate::lifecycle::{discard, or_tear_down, yield_now};
+use crate::lifecycle::{discard, poll_to_end, wait, yield_now};
 use crate::recipe::Arguments;
 use crate::retry_if::{Judge, RetryIf};
 use crate::shared::Shared;
@@ -54,7 +54,8 @@ impl<S, F, Item, Fut, T, E> RunStream<S, F, Item, Fut, T, E> {
         Fut: Future<Output = Result<T, E>>,
         E: Debug,
     {
-        let engine = Engine::new(pool, function, source.size_hint().1);
+        let mut engine = Engine::new(pool, function, source.size_hint().1);
+        engine.take_over_spent();
         Self {
             state: Some(State { engine, source: Box::pin(source) }),
             results: Results(VecDeque::new()),
@@ -105,12 +106,11 @@ impl<S, F, Item, Fut, T, E, R> Stream for RunStream<S, F, Item, Fut, T, E, R> {
             return yield_now(cx);
         }
         let judge = &mut |error: &E| retry_if.judge(error);
-        let ended =
-            or_tear_down(Pin::new(state), |state| drive(state.get_mut(), results, judge, cx));
+        _ = poll_to_end(Pin::new(state), |state| drive(state.get_mut(), results, judge, cx));
         match state {
-            Some(_) if ended.is_ready() => *state = None,
-            Some(alive) if !results.0.is_empty() => alive.engine.give_way(),
-            _ => return Poll::Pending,
+            Some(_) if results.0.is_empty() => return wait(),
+            Some(alive) => alive.engine.give_way(),
+            None => {}
         }
         Poll::Ready(results.0.pop_front())
     }

@@ -15,7 +15,7 @@ use self::turn::Turn;
 use crate::Error;
 use crate::cancel_watch::CancelWatch;
 use crate::claim::Claim;
-use crate::lifecycle::BUDGET;
+use crate::lifecycle::{BUDGET, spend, take_spent};
 use crate::nesting::Scope;
 use crate::recipe::Recipe;
 use crate::retry_if::Judge;
@@ -58,6 +58,13 @@ struct Books {
     claim: Claim,
 }
 
+impl Drop for Books {
+    #[inline]
+    fn drop(&mut self) {
+        spend(self.spent);
+    }
+}
+
 impl<F, Item, Fut> Engine<F, Item, Fut> {
     #[inline]
     pub fn new(pool: Arc<Shared>, function: F, most_tasks: Option<usize>) -> Self {
@@ -96,6 +103,11 @@ impl<F, Item, Fut> Engine<F, Item, Fut> {
         }
         let _scope = Scope::enter(&books.claim.pool);
         Turn { books, function, ends, judge, types: PhantomData::<fn(M, Item, Fut)> }.run(slots, cx)
+    }
+
+    /// A stream may be dropped before its end, so it pays for those before it when it begins.
+    pub fn take_over_spent(&mut self) {
+        self.books.spent = take_spent().min(BUDGET) + 1;
     }
 
     /// Whether a stream must let the executor run before it is polled further.

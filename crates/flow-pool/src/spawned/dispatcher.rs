@@ -13,8 +13,7 @@ use crate::Error;
 use crate::cancel_watch::CancelWatch;
 use crate::claim::Claim;
 use crate::in_order::InOrder;
-use crate::lifecycle::{BUDGET, yield_now};
-use crate::run::Outcome;
+use crate::lifecycle::{BUDGET, Outcome, yield_now};
 use crate::shared::Shared;
 
 pub(super) struct Dispatcher<I, F, T, E> {

@@ -14,19 +14,20 @@ use flow_core::Verdict;
 
 use self::dispatcher::Dispatcher;
 use crate::Error;
-use crate::lifecycle::Lifecycle;
-use crate::run::{Outcome, RunLifecycle};
+use crate::lifecycle::{Lifecycle, Outcome};
 use crate::shared::Shared;
 
 /// The future of [`Pool::run_spawned`](crate::Pool::run_spawned), which shows its use.
 #[must_use = "futures do nothing unless awaited"]
 pub struct RunSpawned<I, F, T, E> {
-    lifecycle: RunLifecycle<Dispatcher<I, F, T, E>, T, E>,
+    lifecycle: Lifecycle<Dispatcher<I, F, T, E>, T, E>,
     /// See `Run::drive`.
     drive: Drive<Dispatcher<I, F, T, E>, T, E>,
 }
 
 type Drive<S, T, E> = fn(&mut S, &mut Context<'_>) -> Poll<Outcome<T, E>>;
+
+impl<I, F, T, E> Unpin for RunSpawned<I, F, T, E> {}
 
 impl<I, F, T, E> RunSpawned<I, F, T, E> {
     pub(crate) fn new<Fut>(pool: Arc<Shared>, tasks: I) -> Self
@@ -62,7 +63,7 @@ impl<I, F, T, E> Future for RunSpawned<I, F, T, E> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { lifecycle, drive } = self.get_mut();
-        Pin::new(lifecycle).poll(cx, |dispatcher, cx| drive(dispatcher.get_mut(), cx))
+        lifecycle.poll(cx, *drive)
     }
 }
 

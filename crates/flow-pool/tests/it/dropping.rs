@@ -71,6 +71,19 @@ through! { Entry::ALL;
 }
 
 on_every_runtime! {
+    async fn a_call_that_loses_a_select_has_not_taken_its_value(env) {
+        let (pool, mut messages) = (pool(&env, 1), 0..);
+        for expected in 0..5000 {
+            let mut receive = || future::ready(Ok::<_, ()>(messages.next().unwrap()));
+            let message = loop {
+                if let Some(message) = future::poll_once(pool.call(&mut receive)).await {
+                    break message;
+                }
+            };
+            assert_eq!((message, pool.running()), (Ok(expected), 0));
+        }
+    }
+
     async fn a_tasks_waker_may_outlive_its_run(env) {
         let (wakers, probe) = (Log::new(), WakeProbe::new());
         let mut run = pool(&env, 100).map(0..100, |_| {

@@ -47,6 +47,41 @@ on_every_runtime! {
         while !pool.map([()], |()| ok(step())).await.unwrap()[0] {}
     }
 
+    async fn a_loop_of_runs_that_are_each_too_short_to_yield_yields(env) {
+        let (pool, step) = (pool(&env, 4), greedy_step(&env));
+        while !pool.map(0..500, |_| ok(step())).await.unwrap()[0] {}
+    }
+
+    async fn a_loop_of_short_streams_yields(env) {
+        for items in [0, 1, 500] {
+            let (pool, step) = (pool(&env, 4), greedy_step(&env));
+            while !step() {
+                pool.stream(stream::iter(0..items), |_| ok(step())).count().await;
+            }
+        }
+        let (pool, step) = (pool(&env, 4), greedy_step(&env));
+        while pool.stream(stream::repeat(()), |()| ok(step())).next().await != Some((0, Ok(true))) {}
+    }
+
+    async fn a_loop_over_an_idle_pool_yields(env) {
+        let (pool, step) = (pool(&env, 4), greedy_step(&env));
+        while !step() {
+            pool.idle().await;
+        }
+    }
+
+    async fn a_loop_over_a_cancelled_pool_yields(env) {
+        let token = CancelToken::new();
+        token.cancel();
+        let pool = builder(&env).cancel_token(token).build().unwrap();
+        for entry in Entry::ALL {
+            let (tasks, step) = (Tasks::taking(&env, 0), greedy_step(&env));
+            while !step() {
+                entry.start(&pool, &tasks, 1).await.unwrap_err();
+            }
+        }
+    }
+
     async fn retries_without_a_delay_yield(env) {
         let pool = builder(&env).retry(Retry::fixed(u32::MAX, ms(0))).build().unwrap();
         let task = || {
