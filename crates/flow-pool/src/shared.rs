@@ -27,6 +27,12 @@ impl Shared {
         self.cancel_token.as_ref().is_some_and(CancelToken::is_cancelled)
     }
 
+    /// Runs are counted on both sides of the slots: one may end and leave its workers running, and
+    /// one may begin as the last slot is freed.
+    pub fn is_idle(&self) -> bool {
+        self.runs.held() == 0 && self.slots.held() == 0 && self.runs.held() == 0
+    }
+
     /// Whether a run or a call that is being polled may go on.
     #[inline]
     pub fn check_entry<E>(&self) -> Result<(), Error<E>> {

@@ -114,6 +114,7 @@ where
                 self.tasks = None;
                 self.crew.note_last_task();
                 // From here on the pool is idle when the workers are, polled or not.
+                self.claim.release_spare();
                 self.claim.close_run();
                 break;
             };

@@ -15,6 +15,19 @@ through! { Entry::ALL;
         future::zip(pool.idle(), pool.idle()).await;
         assert_eq!((now(&env), pool.running()), (20, 0));
     }
+
+    async fn the_moment_between_two_runs_or_calls_is_not_missed(env, entry) {
+        let (pool, tasks) = (pool(&env, 1), Tasks::taking(&env, 10));
+        let user = pool.clone();
+        env.spawn(async move {
+            for _ in 0..5 {
+                entry.start(&user, &tasks, 1).await.unwrap();
+            }
+        });
+        env.settle().await;
+        pool.idle().await;
+        assert_eq!(now(&env), 10);
+    }
 }
 
 through! { Entry::RUNS;
@@ -36,6 +49,34 @@ on_every_runtime! {
         assert!(future::poll_once(results.next()).await.is_none());
         pool.idle().await;
         assert_eq!(pool.running(), 0);
+    }
+
+    async fn a_run_that_begins_during_the_wait_is_waited_for(env) {
+        let (pool, tasks) = (pool(&env, 2), Tasks::taking(&env, 0));
+        let (mut call, mut idle) = (pool.call(future::pending::<Result<(), ()>>), pool.idle());
+        let (mut run, probe) = (Entry::Map.start(&pool, &tasks, 3000), WakeProbe::new());
+        assert!(WakeProbe::new().poll(&mut call).is_pending() && probe.poll(&mut idle).is_pending());
+        assert!(WakeProbe::new().poll(&mut run).is_pending());
+        drop(call);
+        assert_eq!(pool.running(), 0);
+        assert!(probe.poll(&mut idle).is_pending());
+        probe.take_woken();
+        run.await.unwrap();
+        assert!(probe.take_woken() && probe.poll(&mut idle).is_ready());
+    }
+
+    async fn idle_wakes_the_task_that_polled_last(env) {
+        for entry in [Entry::Call, Entry::Map] {
+            let pool = pool(&env, 1);
+            let run = env.spawn(entry.start(&pool, &Tasks::taking(&env, 10), 1));
+            env.settle().await;
+            let (mut idle, first, last) = (pool.idle(), WakeProbe::new(), WakeProbe::new());
+            assert!(first.poll(&mut idle).is_pending() && last.poll(&mut idle).is_pending());
+            run.await.unwrap();
+            assert_eq!((last.take_woken(), first.wakers_held()), (true, 0));
+            drop(idle);
+            assert_eq!(last.wakers_held(), 0);
+        }
     }
 
     async fn a_dropped_idle_leaves_no_waker_behind(env) {

@@ -73,6 +73,20 @@ fn a_stream_and_its_consumer_share_one_slot_with_a_call() {
 }
 
 #[test]
+fn idle_outlasts_a_run_and_a_call_that_end_on_other_threads() {
+    model(|| {
+        let (pool, hang) = (pool(2), pending::<Result<(), ()>>);
+        let (mut run, mut call) = (pool.run([hang]), pool.call(hang));
+        assert!(block_on(poll_once(&mut run)).is_none());
+        assert!(block_on(poll_once(&mut call)).is_none());
+        thread::spawn(|| drop(run));
+        thread::spawn(|| drop(call));
+        block_on(pool.idle());
+        assert_eq!(pool.running(), 0);
+    });
+}
+
+#[test]
 fn a_worker_gets_each_task_and_leaves_after_the_last() {
     model(|| {
         let pool = pool(1);
