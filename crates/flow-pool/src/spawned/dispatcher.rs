@@ -13,7 +13,7 @@ use crate::Error;
 use crate::cancel_watch::CancelWatch;
 use crate::claim::Claim;
 use crate::in_order::InOrder;
-use crate::lifecycle::{BUDGET, Outcome, yield_now};
+use crate::lifecycle::{BUDGET, Outcome, discard, yield_now};
 use crate::shared::Shared;
 
 pub(super) struct Dispatcher<I, F, T, E> {
@@ -155,5 +155,6 @@ impl<I, F, T, E> Drop for Dispatcher<I, F, T, E> {
     fn drop(&mut self) {
         self.crew.stop();
         self.desks.iter().for_each(|desk| desk.close(&self.claim.pool));
+        discard(self.queued.take());
     }
 }

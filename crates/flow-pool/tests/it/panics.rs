@@ -132,6 +132,17 @@ on_every_runtime! {
         assert_clean(&env, &pool, 3).await;
     }
 
+    async fn a_panic_in_dropping_a_task_that_waits_for_a_slot_goes_nowhere(env) {
+        let pool = pool(&env, 3);
+        let mut holder = pool.run([future::pending::<Result<(), ()>>; 3]);
+        assert_eq!(future::poll_once(&mut holder).await, None);
+        let task = |bomb: Bomb| move || ok(size_of_val(&bomb));
+        assert_eq!(future::poll_once(pool.run([task(Bomb)])).await, None);
+        assert_eq!(future::poll_once(pool.run_spawned([task(Bomb)])).await, None);
+        drop(holder);
+        assert_clean(&env, &pool, 3).await;
+    }
+
     async fn panics_in_dropping_the_results_of_a_run_that_ends_early_go_nowhere(env) {
         let pool = pool(&env, 3);
         let task = |n: usize| {
