@@ -15,7 +15,7 @@ use std::task::{RawWaker, RawWakerVTable, Waker};
 use super::Wakeups;
 use super::sync::Mutex;
 use super::sync::atomic::AtomicU64;
-use super::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use super::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// The slots in a page, which are the bits in a word.
 pub const PAGE_SLOTS: usize = 64;
@@ -140,7 +140,8 @@ impl WakeSet {
         let root = &self.root.shared.role;
         let mut wakeups = Wakeups::default();
         wakeups.refresh(root.owner.lock().get_or_insert_with(|| owner.clone()), owner);
-        if root.woken_groups.fetch_or(PARKED, Release) & !PARKED != 0 || self.has_woken() {
+        // The lock orders the waker: whoever sees this bit takes the lock after we have left it.
+        if root.woken_groups.fetch_or(PARKED, Relaxed) & !PARKED != 0 || self.has_woken() {
             owner.wake_by_ref();
         }
     }
@@ -193,7 +194,7 @@ impl Page {
             return;
         }
         let root = &self.role.root.as_deref().unwrap_or(self).role;
-        if root.woken_groups.fetch_or(self.group, AcqRel) == PARKED {
+        if root.woken_groups.fetch_or(self.group, Release) == PARKED {
             let owner = root.owner.lock().take();
             owner.into_iter().for_each(Waker::wake);
         }

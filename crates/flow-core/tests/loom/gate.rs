@@ -132,6 +132,18 @@ fn whoever_finds_the_gate_idle_sees_the_work_of_its_holders() {
 }
 
 #[test]
+fn whoever_counts_no_holders_sees_their_work() {
+    model(|| {
+        let guarded = Guarded::held();
+        spawn(&guarded, Guarded::use_and_release);
+        while guarded.gate.held() > 0 {
+            thread::yield_now();
+        }
+        assert_eq!(guarded.uses.get(), 1);
+    });
+}
+
+#[test]
 fn idleness_is_noticed_whichever_of_two_holders_is_last() {
     model(|| {
         let guarded = Arc::new(Guarded { gate: Gate::new(2), uses: Cell::new(0) });
