@@ -38,7 +38,7 @@ pub enum Error<E> {
     /// A task awaited the pool that it runs in, which could deadlock. Use a second pool for the
     /// inner work.
     Nested,
-    /// The pool had to spawn or sleep, and has no runtime or one that has shut down.
+    /// The pool had to spawn or sleep, and has no runtime; or `run_spawned` found it shut down.
     NoRuntime,
 }
 

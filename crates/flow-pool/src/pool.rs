@@ -116,7 +116,8 @@ impl Pool {
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future drops the attempt, and gives up its slot or its place in the queue.
+    /// Dropping the future drops the attempt, and gives up its slot or its place in the queue. A
+    /// value is returned by the poll that made it, so none is lost.
     ///
     /// ```
     /// # async fn count_users() -> std::io::Result<u64> { Ok(3) }
@@ -140,7 +141,8 @@ impl Pool {
     ///
     /// Memory follows the limit, not the input. Each item's slot is freed before it is yielded,
     /// so the consumer may use the pool. The other tasks keep their slots and stand still until
-    /// the next poll, and that time does not count against their timeouts.
+    /// the next poll, and that time does not count against their timeouts. If `source` uses this
+    /// pool too, the consumer must not: the freed slot could go to the source, and stay there.
     ///
     /// On cancellation the stream yields what had finished, then
     /// [`Cancelled`](crate::Error::Cancelled) for each item that it had taken (or, if none, for
