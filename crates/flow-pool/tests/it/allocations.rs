@@ -1,10 +1,9 @@
+use allocation_counter::{AllocationInfo, measure};
 use flow_pool::{CancelToken, Pool, Retry};
 use flow_testkit::{WakeProbe, ms};
 use futures_lite::{StreamExt, future, stream};
 
 use crate::support::*;
-
-use allocation_counter::{AllocationInfo, measure};
 
 async fn yield_once(n: usize) -> Result<usize, ()> {
     tokio::task::yield_now().await;

@@ -1,9 +1,7 @@
 use flow_pool::{CancelToken, Error, Pool, Retry};
-use flow_testkit::{WakeProbe, ms};
+use flow_testkit::{Env, WakeProbe, ms};
 
 use crate::support::*;
-
-use flow_testkit::Env;
 
 fn cancellable(env: &Env, limit: usize) -> (Pool, CancelToken) {
     let token = CancelToken::new();

@@ -1,10 +1,10 @@
+use std::time::Duration;
+
 use flow_pool::{Error, Pool, Retry};
 use flow_testkit::{ms, on_every_runtime};
 use futures_lite::future;
 
 use crate::support::*;
-
-use std::time::Duration;
 
 #[test]
 fn a_bad_option_is_named() {

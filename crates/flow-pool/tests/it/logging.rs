@@ -1,10 +1,8 @@
 use flow_pool::Retry;
-use flow_testkit::{ms, on_every_runtime};
+use flow_testkit::{Logs, ms, on_every_runtime};
 use futures_lite::{StreamExt, stream};
 
 use crate::support::*;
-
-use flow_testkit::Logs;
 
 through! { Entry::RETRYING;
     async fn retries_and_timeouts_are_logged_with_the_pools_name(env, entry) {

@@ -1,13 +1,11 @@
-use flow_pool::{Error, Pool, Retry};
-use flow_testkit::{expected_panic, ms, on_every_runtime};
-use futures_lite::{StreamExt, future, stream};
-
-use crate::support::*;
-
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
 
-use flow_testkit::Env;
+use flow_pool::{Error, Pool, Retry};
+use flow_testkit::{Env, expected_panic, ms, on_every_runtime};
+use futures_lite::{StreamExt, future, stream};
+
+use crate::support::*;
 
 /// Panics when it is dropped.
 #[derive(Debug, Clone)]

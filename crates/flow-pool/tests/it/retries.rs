@@ -1,10 +1,10 @@
+use std::time::Duration;
+
 use flow_pool::{Error, Retry};
 use flow_testkit::{Census, Log, ms, on_every_runtime};
 use futures_lite::future;
 
 use crate::support::*;
-
-use std::time::Duration;
 
 through! { Entry::RETRYING;
     async fn a_task_is_retried_until_it_succeeds(env, entry) {

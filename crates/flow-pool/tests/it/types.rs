@@ -1,11 +1,11 @@
+use std::cell::Cell;
+use std::fmt::Debug;
+use std::marker::PhantomPinned;
+
 use flow_pool::{Error, Pool};
 use futures_lite::{StreamExt, future, stream};
 
 use crate::support::*;
-
-use std::cell::Cell;
-use std::fmt::Debug;
-use std::marker::PhantomPinned;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 

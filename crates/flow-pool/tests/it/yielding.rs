@@ -1,13 +1,11 @@
-use flow_pool::{CancelToken, Retry};
-use flow_testkit::{WakeProbe, ms, on_every_runtime};
-use futures_lite::{StreamExt, future, stream};
-
-use crate::support::*;
-
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use flow_testkit::{Env, Flavor};
+use flow_pool::{CancelToken, Retry};
+use flow_testkit::{Env, Flavor, WakeProbe, ms, on_every_runtime};
+use futures_lite::{StreamExt, future, stream};
+
+use crate::support::*;
 
 /// Far more than any loop may do without letting another task run.
 const TOO_MANY: usize = 20_000;
