@@ -8,7 +8,7 @@ use pin_project_lite::pin_project;
 
 use crate::cancel_watch::CancelWatch;
 use crate::claim::Claim;
-use crate::lifecycle::{poll_budget, poll_to_end, wait};
+use crate::lifecycle::{poll_budget, poll_to_end};
 use crate::recipe::Recipe;
 use crate::retry_if::{Judge, RetryIf};
 use crate::shared::Shared;
@@ -124,7 +124,7 @@ impl<F, Fut> State<F, Fut> {
             }
         }
         this.cancel_watch.watch(this.claim.pool.cancel_token.as_ref(), cx);
-        wait()
+        Poll::Pending
     }
 }
 

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::panic::resume_unwind;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use flow_core::internal::{catch, contain};
 
@@ -15,7 +15,8 @@ pub(crate) const BUDGET: usize = 1024;
 
 #[cfg(not(loom))]
 thread_local! {
-    /// What runs and calls have used of [`BUDGET`] on this thread since one had to wait.
+    /// What runs and calls have used of [`BUDGET`] on this thread. A wait does not clear it: the
+    /// future that waits may be one branch of a `select!` whose other is always ready.
     static SPENT: Cell<usize> = const { Cell::new(0) };
 }
 #[cfg(loom)]
@@ -38,13 +39,6 @@ pub(crate) fn spend(polls: usize) {
 #[inline]
 pub(crate) fn take_spent() -> usize {
     SPENT.with(Cell::take)
-}
-
-/// A wait gives the thread up anyway, so no yield is owed after it.
-#[inline]
-pub(crate) fn wait<T>() -> Poll<T> {
-    take_spent();
-    Poll::Pending
 }
 
 /// Counts one poll, or yields if the thread has used up its budget.
@@ -113,8 +107,8 @@ impl<S, T, E> Lifecycle<S, T, E> {
         if let Some(outcome) = self.outcome.take() {
             return Poll::Ready(outcome);
         }
-        let polled = poll_to_end(Pin::new(&mut self.state), |state| drive(state.get_mut(), cx));
-        let Poll::Ready(outcome) = polled else { return wait() };
+        let state = Pin::new(&mut self.state);
+        let outcome = ready!(poll_to_end(state, |state| drive(state.get_mut(), cx)));
         if poll_budget(cx).is_ready() {
             return Poll::Ready(outcome);
         }

@@ -8,7 +8,7 @@ use flow_core::Verdict;
 use futures_lite::Stream;
 
 use crate::engine::{Ends, Engine};
-use crate::lifecycle::{discard, poll_to_end, wait, yield_now};
+use crate::lifecycle::{discard, poll_to_end, yield_now};
 use crate::recipe::Arguments;
 use crate::retry_if::{Judge, RetryIf};
 use crate::shared::Shared;
@@ -108,7 +108,7 @@ impl<S, F, Item, Fut, T, E, R> Stream for RunStream<S, F, Item, Fut, T, E, R> {
         let judge = &mut |error: &E| retry_if.judge(error);
         _ = poll_to_end(Pin::new(state), |state| drive(state.get_mut(), results, judge, cx));
         match state {
-            Some(_) if results.0.is_empty() => return wait(),
+            Some(_) if results.0.is_empty() => return Poll::Pending,
             Some(alive) => alive.engine.give_way(),
             None => {}
         }

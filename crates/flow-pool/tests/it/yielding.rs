@@ -61,6 +61,15 @@ on_every_runtime! {
         while pool.stream(stream::repeat(()), |()| ok(step())).next().await != Some((0, Ok(true))) {}
     }
 
+    async fn a_loop_of_ready_calls_or_runs_yields_beside_one_that_waits(env) {
+        let (pool, step) = (pool(&env, 4), greedy_step(&env));
+        let mut waiting = pool.call(future::pending::<Result<bool, Fault>>);
+        while !future::or(&mut waiting, pool.call(|| ok(step()))).await.unwrap() {}
+        let step = greedy_step(&env);
+        let mut waiting = pool.run([future::pending::<Result<bool, Fault>>]);
+        while !future::or(&mut waiting, pool.run([|| ok(step())])).await.unwrap()[0] {}
+    }
+
     async fn a_loop_over_an_idle_pool_yields(env) {
         let (pool, step) = (pool(&env, 4), greedy_step(&env));
         while !step() {
