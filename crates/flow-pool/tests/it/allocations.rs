@@ -61,7 +61,10 @@ fn runs_that_share_a_pool_allocate_nothing_per_task() {
 #[test]
 fn a_call_allocates_nothing_unless_it_sets_a_timer() {
     assert_eq!(allocations(1, async |pool| _ = pool.call(|| ok(1)).await).count_total, 0);
-    let waits = || async { ok(future::yield_now().await).await };
+    let waits = || async {
+        future::yield_now().await;
+        ok(()).await
+    };
     assert_eq!(allocations(1, async |pool| _ = pool.call(waits).await).count_total, 1);
 }
 

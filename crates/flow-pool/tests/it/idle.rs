@@ -97,5 +97,8 @@ on_every_runtime! {
 #[should_panic(expected = "awaited `idle` on its own pool")]
 fn a_task_that_awaits_idle_on_its_own_pool_panics_rather_than_hangs() {
     let pool = Pool::builder().build().unwrap();
-    _ = future::block_on(pool.call(|| async { ok(pool.idle().await).await }));
+    _ = future::block_on(pool.call(|| async {
+        pool.idle().await;
+        ok(()).await
+    }));
 }
