@@ -181,7 +181,8 @@ impl Pool {
         RunStream::new(self.0.clone(), source, function)
     }
 
-    /// Spreads `tasks` over the runtime's threads, and gives their values in input order.
+    /// Spreads `tasks` over the runtime's threads, and gives their values in input order. They get
+    /// their slots in that order too, but the executor chooses which of those begins first.
     ///
     /// The tasks must be `Send` and `'static`; the iterator need not be. When the run ends early
     /// nothing further starts, but attempts that are running finish in the background, keep their
