@@ -35,8 +35,8 @@ pub enum Error<E> {
     },
     /// The pool's [`CancelToken`](crate::CancelToken) was cancelled.
     Cancelled,
-    /// A task awaited the pool that it runs in, which could deadlock. Use a second pool for the
-    /// inner work.
+    /// A task or a stream's source awaited the pool that it runs in, which could deadlock. Use a
+    /// second pool for the inner work.
     Nested,
     /// The pool had to spawn or sleep, and has no runtime; or `run_spawned` found it shut down.
     NoRuntime,
@@ -71,8 +71,8 @@ impl<E: fmt::Display> fmt::Display for Error<E> {
             }
             Self::Cancelled => f.write_str("the pool was cancelled"),
             Self::Nested => f.write_str(
-                "a task awaited its own pool, which could deadlock: use a second pool for the \
-                 inner work",
+                "a task or a stream's source awaited its own pool, which could deadlock: use a \
+                 second pool for the inner work",
             ),
             Self::NoRuntime => f.write_str(
                 "the pool has no running runtime to spawn or sleep on: build it inside one with \

@@ -4,11 +4,9 @@ use std::cell::{Cell, RefCell};
 
 use crate::shared::Shared;
 
-/// A pool's address, or one of the two values below.
+/// A pool's address, or the value below.
 type PoolId = usize;
 const OUTSIDE_ALL: PoolId = 0;
-/// The innermost pool is polling its input, which is not one of its tasks.
-const IN_SOURCE: PoolId = 1;
 
 #[cfg(not(loom))]
 thread_local! {
@@ -22,7 +20,7 @@ loom::thread_local! {
     static OUTER: RefCell<Vec<PoolId>> = RefCell::default();
 }
 
-/// While it lives, code on this thread is part of one of the pool's tasks.
+/// While it lives, code on this thread is part of one of the pool's tasks, or of a stream's source.
 pub(crate) struct Scope {
     enclosing: PoolId,
 }
@@ -54,16 +52,6 @@ pub(crate) fn is_inside(pool: &Shared) -> bool {
     let innermost = INNERMOST.with(Cell::get);
     innermost != OUTSIDE_ALL
         && (innermost == id(pool) || OUTER.with(|outer| outer.borrow().contains(&id(pool))))
-}
-
-/// Polls a stream's input, which may use the same pool.
-#[inline]
-pub(crate) fn in_source<T>(poll: impl FnOnce() -> T) -> T {
-    let innermost = replace_innermost(IN_SOURCE);
-    let polled = poll();
-    // After a panic, the surrounding `Scope` puts things right.
-    replace_innermost(innermost);
-    polled
 }
 
 #[inline]

@@ -141,8 +141,8 @@ impl Pool {
     ///
     /// Memory follows the limit, not the input. Each item's slot is freed before it is yielded,
     /// so the consumer may use the pool. The other tasks keep their slots and stand still until
-    /// the next poll, and that time does not count against their timeouts. If `source` uses this
-    /// pool too, the consumer must not: the freed slot could go to the source, and stay there.
+    /// the next poll, and that time does not count against their timeouts. `source` must not use
+    /// this pool, and gets [`Nested`](crate::Error::Nested) if it does.
     ///
     /// On cancellation the stream yields what had finished, then
     /// [`Cancelled`](crate::Error::Cancelled) for each item that it had taken (or, if none, for

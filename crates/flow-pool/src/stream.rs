@@ -12,7 +12,7 @@ use crate::lifecycle::{discard, poll_to_end, yield_now};
 use crate::recipe::Arguments;
 use crate::retry_if::{Judge, RetryIf};
 use crate::shared::Shared;
-use crate::{Error, RetryAll, nesting};
+use crate::{Error, RetryAll};
 
 /// The stream of [`Pool::stream`](crate::Pool::stream), which shows its use.
 #[must_use = "streams do nothing unless polled"]
@@ -134,7 +134,7 @@ impl<S: Stream, T, E> Ends<T, E> for AsTheyFinish<'_, S, T, E> {
 
     #[inline]
     fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<Option<S::Item>> {
-        nesting::in_source(|| self.source.as_mut().poll_next(cx))
+        self.source.as_mut().poll_next(cx)
     }
 
     #[inline]

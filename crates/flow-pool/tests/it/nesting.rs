@@ -49,13 +49,22 @@ through! { Entry::ALL;
 }
 
 on_every_runtime! {
-    async fn a_streams_source_may_use_the_same_pool(env) {
+    async fn a_streams_source_that_awaits_the_same_pool_gets_nested(env) {
+        // The slot that the stream frees for its consumer would go to the source, and stay there.
+        let (pool, tasks) = (pool(&env, 2), Tasks::taking(&env, 1));
+        let first = pool.stream(stream::iter(0..20), |n| tasks.attempt(n));
+        let second = pool.stream(first.map(|(_, n)| n == Err(Error::Nested)), ok);
+        assert_eq!(second.collect::<Vec<_>>().await, [(0, Ok(true))]);
+        assert_eq!(tasks.begun.len(), 0);
+    }
+
+    async fn each_stage_of_a_pipeline_may_have_a_pool_of_its_own(env) {
         for limit in [1, 2, 5] {
-            let (pool, tasks) = (pool(&env, limit), Tasks::taking(&env, 1));
-            let first = pool.stream(stream::iter(0..20), |n| tasks.attempt(n));
-            let second = pool.stream(first, |(_, n)| tasks.attempt(n.unwrap()));
-            assert_eq!(second.fold(0, |sum, (_, n)| sum + n.unwrap()).await, 190);
-            assert!(tasks.attempts.peak() <= limit);
+            let (a, b, tasks) = (pool(&env, limit), pool(&env, limit), Tasks::taking(&env, 1));
+            let first = a.stream(stream::iter(0..20), |n| tasks.attempt(n));
+            let second = b.stream(first, |(_, n)| tasks.attempt(n.unwrap()));
+            let third = second.map(|(_, n)| n.unwrap()).then(|n| b.call_once(tasks.attempt(n)));
+            assert_eq!(third.fold(0, |sum, n| sum + n.unwrap()).await, 190);
         }
     }
 

@@ -101,8 +101,12 @@ fn life(scenario: &Scenario, job: &Job, index: usize, start: u64) -> Life {
 
 fn judge_job<'a>(scenario: &Scenario, job: &'a Job, record: &Record) -> Stay<'a> {
     let ended_at = record.ended_at;
-    let mut lives = Vec::new();
-    for &(index, time) in &record.begun {
+    let (mut lives, mut begun) = (Vec::new(), record.begun.clone());
+    if job.entry == Entry::Spawned {
+        // Tasks that are handed over in one instant begin in the order of the executor's choice.
+        begun.sort_by_key(|&(index, time)| (time, index));
+    }
+    for (index, time) in begun {
         assert!(index <= lives.len(), "task {index} started out of order");
         assert!((job.arrives..=ended_at).contains(&time), "task {index} began at {time}");
         if index == lives.len() {
