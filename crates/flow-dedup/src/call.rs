@@ -64,9 +64,10 @@ where
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.as_mut().project();
-        let is_new = matches!(this.caller.role, Role::New | Role::Yielded);
+        let is_first_poll = matches!(this.caller.role, Role::New);
+        let is_new = is_first_poll || matches!(this.caller.role, Role::Yielded);
         if is_new {
-            let must_yield = matches!(this.caller.role, Role::New) && turn::is_over();
+            let must_yield = is_first_poll && turn::is_over();
             // A hit is looked for after the yield, so that it is fresh; a `force` acts before.
             if must_yield && *this.kind == Kind::MayHit {
                 this.caller.role = Role::Yielded;
@@ -78,7 +79,11 @@ where
                 return Poll::Pending;
             }
         }
-        self.poll_flight(is_new, cx)
+        let polled = self.poll_flight(is_new, cx);
+        if is_first_poll && polled.is_pending() {
+            turn::uncount();
+        }
+        polled
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
-use flow_core::internal::{Place, Timer, Wakeups, turn};
+use flow_core::internal::{Place, Timer, Wakeups};
 
 use crate::cache::Cache;
 use crate::clock::Tick;
@@ -54,11 +54,7 @@ impl<'a, K, V, E> Caller<'a, K, V, E> {
 
     #[inline]
     pub(crate) fn poll_deadline(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let polled = self.cache.clock.poll_until(&mut self.timer, self.deadline, cx);
-        if polled.is_pending() {
-            turn::end();
-        }
-        polled
+        self.cache.clock.poll_until(&mut self.timer, self.deadline, cx)
     }
 
     /// False if the flight has ended.

@@ -19,8 +19,9 @@ pub fn is_over() -> bool {
     })
 }
 
-/// Notes that a call is about to wait, which gives the thread up anyway.
+/// Takes back the count of a call that has to wait. The others' stay: the call may be one branch
+/// of a `select!` whose other is always ready.
 #[inline]
-pub fn end() {
-    CALLS.with(|calls| calls.set(0));
+pub fn uncount() {
+    CALLS.with(|calls| calls.set(calls.get().wrapping_sub(1)));
 }

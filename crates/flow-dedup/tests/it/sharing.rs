@@ -135,6 +135,16 @@ on_every_runtime! {
         assert_eq!((cache.stats().hits, cache.stats().misses), (1999, 1001));
     }
 
+    async fn a_loop_of_hits_beside_a_pending_load_lets_other_tasks_run(env) {
+        let (cache, other) = (plain(), env.spawn(async {}));
+        let mut stuck = Caller::call(&cache, 1);
+        for _ in 0..600 {
+            assert!(stuck.poll().is_pending());
+            load(&cache, 0, 0).await;
+        }
+        assert!(other.is_finished());
+    }
+
     async fn a_loop_that_is_always_ready_lets_other_tasks_run(env) {
         let function = builder(&env).wrap(|key: u64| async move { Ok(key) }).unwrap();
         let cache = function.dedup();
