@@ -332,6 +332,10 @@ where
     ///
     /// If the runtime cannot listen for the signals, or as `close_timeout`.
     ///
+    /// # Panics
+    ///
+    /// As tokio does, on a tokio runtime that was built without `enable_io`.
+    ///
     /// # Cancel safety
     ///
     /// Dropped before a signal, it leaves the batcher open. Dropped later, the close and its

@@ -196,8 +196,8 @@ where
         self
     }
 
-    /// The most batches in flight, retry delays included. With 1, plain items reach the sink in
-    /// order across batches too. Default: 5.
+    /// The most batches in flight, retry delays included. With 1, plain items first reach the
+    /// sink in order across batches too. Default: 5.
     pub fn max_concurrent_flushes(mut self, batches: usize) -> Self {
         self.options.max_concurrent_flushes = batches;
         self
@@ -303,9 +303,10 @@ where
     /// Intermediate values never reach the sink, so this suits convergent state only: a new item
     /// is merged into the buffered one of its key.
     ///
-    /// `merge` gets (older, newer), and runs under the batcher's lock, so it must not call the
-    /// batcher or change the key. If it panics, the half-merged item is dead-lettered. The sink
-    /// gets each key's values in the order of their admission.
+    /// `merge` gets (older, newer), and runs under the batcher's lock, so neither it nor the
+    /// `Drop` of what it lets go may call the batcher. It must not change the key. If it panics,
+    /// the half-merged item is dead-lettered. The sink gets each key's values in the order of
+    /// their admission.
     ///
     /// ```
     /// # use flow_batch::{Batch, Batcher};

@@ -121,7 +121,8 @@ impl<T> Rejected<T> {
         Self { item: item.take().expect("a refused item is left in place"), refusal }
     }
 
-    /// There was no room. Only [`try_enqueue`](crate::Batcher::try_enqueue) gives this.
+    /// There was no room. Only the calls that cannot wait, such as
+    /// [`try_enqueue`](crate::Batcher::try_enqueue), give this.
     pub fn is_full(&self) -> bool {
         self.refusal == Refusal::Full
     }

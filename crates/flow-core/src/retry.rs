@@ -7,8 +7,8 @@ const DEFAULT_RETRY_AFTER_CAP: Duration = Duration::from_secs(5 * 60);
 
 /// How often to try again after a failure, and how long to wait first.
 ///
-/// `retries` counts the attempts after the first. A delay of `Duration::MAX` means never: the
-/// failure is final.
+/// `retries` counts the attempts after the first. A fixed delay of `Duration::MAX` means never:
+/// the failure is final.
 ///
 /// ```
 /// use std::time::Duration;

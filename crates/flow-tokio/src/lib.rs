@@ -63,7 +63,18 @@ impl Tokio {
             (true, false) if task::try_id().and_then(runtime_of) == Some(self.handle.id()) => {
                 on_this_thread()
             }
-            (true, _) => self.entered(on_this_thread),
+            (true, true) if task::try_id().is_some() => on_this_thread(),
+            (true, _) => match Handle::try_current() {
+                // In a thread-local's `Drop`, where tokio's clock would panic.
+                Err(error) if error.is_thread_local_destroyed() => Instant::now(),
+                Ok(current) if self.follows_caller || current.id() == self.handle.id() => {
+                    on_this_thread()
+                }
+                _ => {
+                    let _entered = self.handle.enter();
+                    on_this_thread()
+                }
+            },
             (false, true) => on_this_thread(),
             (false, false) => Instant::now(),
         }

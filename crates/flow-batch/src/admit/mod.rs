@@ -116,7 +116,7 @@ impl<T: Value, R: Value, E: Fault> Offer<'_, T, R, E> {
 impl Standing {
     #[inline]
     fn may_take<S>(self, load: Load, state: &State<S>) -> bool {
-        load.fits_in(state.room.free()) && (self == Self::Served || !state.room.has_waiters())
+        load.fits_in(state.room.free()) && (self == Self::Served || !state.room.is_awaited(load))
     }
 }
 

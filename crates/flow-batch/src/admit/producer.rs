@@ -39,7 +39,7 @@ impl<'a, T: Value, R: Value, E: Fault> Producer<'a, T, R, E> {
 
     /// Yields once if the producers' turn is over.
     ///
-    /// Until one of them has come back, all who arrive yield too. That keeps the order of calls
+    /// Until one of them has come back or gone, all who arrive yield too. That keeps the order of calls
     /// that are joined in one task.
     #[inline(always)]
     fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<()> {
@@ -119,6 +119,9 @@ impl<'a, T: Value, R: Value, E: Fault> Producer<'a, T, R, E> {
 impl<T: Value, R: Value, E: Fault> Drop for Producer<'_, T, R, E> {
     #[inline]
     fn drop(&mut self) {
+        if self.turn == Turn::Yielded {
+            self.entrance.shared.turn_is_over.store(false, Relaxed);
+        }
         if let Some(place) = self.place.take() {
             Self::leave_line(self.entrance, place);
         }

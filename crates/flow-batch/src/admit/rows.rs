@@ -112,7 +112,7 @@ fn start_row<T: Value, R: Value, E: Fault, K: Keying<T>>(
 fn victim_for<T, R, E, K: Keying<T>>(load: Load, state: &State<Rows<T, R, E, K>>) -> Option<Id> {
     let mut at_best = state.room.free();
     at_best += state.store.load();
-    state.store.oldest_row().filter(|_| load.fits_in(at_best))
+    load.fits_in(at_best).then(|| state.store.oldest_row())?
 }
 
 impl<T: Value, R: Value, E: Fault, K, M> RowsDoor<T, R, E, K, M>
@@ -158,7 +158,7 @@ where
             if locked.state.phase != Phase::Open {
                 return Poll::Ready(Err(Refusal::Closed));
             }
-            // The room is this item's. Only calls of `ready` can be in line for it.
+            // The room was made for this item.
             standing = Standing::Served;
             let find =
                 |key| locked.state.store.find(&self.keying, candidate.hash, key, offer.item());

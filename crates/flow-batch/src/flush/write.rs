@@ -20,8 +20,9 @@ pub(super) async fn write<T: Value, R: Value, E: Fault>(flight: &mut Flight<'_, 
     while let Some(part) = flight.parts.last_mut() {
         if !part.delay.is_zero() {
             Timer::sleep(&*shared.runtime, std::mem::take(&mut part.delay)).await;
-        } else if flight.has_reached_sink {
-            // A sink that fails at once must not hold the thread.
+        }
+        if flight.has_reached_sink {
+            // A sink that fails at once must not hold the thread, and a short sleep may not wait.
             yield_now().await;
         }
         if shared.aborted.is_cancelled() {

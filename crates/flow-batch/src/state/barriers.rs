@@ -10,13 +10,16 @@ use crate::{Error, Unwritten};
 #[derive(Default)]
 pub(crate) struct Barriers {
     barriers: Arena<Barrier>,
+    /// Those whose rows have not all settled, in the order of their rows.
     standing: List,
+    settled: u64,
     /// Kept from the start of the close, so that every caller gets the same answer.
     close: Option<Tally>,
 }
 
 struct Barrier {
     tally: Tally,
+    is_standing: bool,
     waker: Option<Waker>,
 }
 
@@ -24,31 +27,36 @@ struct Barrier {
 #[derive(Clone)]
 struct Tally {
     before_row: u64,
-    unsettled: u64,
+    /// Later rows that have settled. Counting those spares the barriers that nothing has passed.
+    passed_by: u64,
     unwritten: Unwritten,
 }
 
 impl Tally {
-    fn new(before_row: u64, unsettled: u64) -> Self {
-        Self { before_row, unsettled, unwritten: Unwritten::nothing() }
+    fn new(before_row: u64) -> Self {
+        Self { before_row, passed_by: 0, unwritten: Unwritten::nothing() }
     }
 
-    fn settle<E: Fault>(&mut self, rows_before: impl Fn(u64) -> usize, error: Option<&Error<E>>) {
-        let rows = rows_before(self.before_row) as u64;
-        self.unsettled -= rows;
-        if let Some(error) = error.filter(|_| rows > 0) {
-            self.unwritten.record(rows, error);
+    fn is_complete(&self, settled: u64) -> bool {
+        settled - self.passed_by == self.before_row
+    }
+
+    fn settle<E: Fault>(&mut self, ours: usize, later: usize, error: Option<&Error<E>>) {
+        self.passed_by += later as u64;
+        if let Some(error) = error.filter(|_| ours > 0) {
+            self.unwritten.record(ours as u64, error);
         }
     }
 }
 
 impl Barriers {
-    pub(crate) fn raise(&mut self, before_row: u64, unsettled: u64) -> Id {
-        self.stand(Tally::new(before_row, unsettled))
+    /// `before_row` is the number of rows admitted so far.
+    pub(crate) fn raise(&mut self, before_row: u64) -> Id {
+        self.stand(Tally::new(before_row))
     }
 
-    pub(crate) fn begin_close(&mut self, before_row: u64, unsettled: u64) {
-        self.close = Some(Tally::new(before_row, unsettled));
+    pub(crate) fn begin_close(&mut self, before_row: u64) {
+        self.close = Some(Tally::new(before_row));
     }
 
     pub(crate) fn join_close(&mut self) -> Id {
@@ -56,32 +64,46 @@ impl Barriers {
     }
 
     fn stand(&mut self, tally: Tally) -> Id {
-        self.barriers.push_back(&mut self.standing, Barrier { tally, waker: None })
+        let is_standing = !tally.is_complete(self.settled);
+        let id = self.barriers.insert(Barrier { tally, is_standing, waker: None });
+        if is_standing {
+            self.barriers.link_before(&mut self.standing, None, id);
+        }
+        id
     }
 
+    /// Enters `rows` that have ended. `rows_before` counts those among them below a row number.
     pub(crate) fn settle<E: Fault>(
         &mut self,
+        rows: usize,
         rows_before: impl Fn(u64) -> usize,
         error: Option<&Error<E>>,
         wakeups: &mut Wakeups,
     ) {
+        self.settled += rows as u64;
         if let Some(close) = &mut self.close {
-            close.settle(&rows_before, error);
+            close.settle(rows, 0, error);
         }
         let mut next = self.standing.front();
         while let Some(id) = next {
             next = self.barriers.next(id);
-            let Barrier { tally, waker } = &mut self.barriers[id];
-            tally.settle(&rows_before, error);
-            if let Some(waker) = waker.take_if(|_| tally.unsettled == 0) {
-                wakeups.wake(waker);
+            let Barrier { tally, is_standing, waker } = &mut self.barriers[id];
+            let ours = rows_before(tally.before_row);
+            tally.settle(ours, rows - ours, error);
+            if tally.is_complete(self.settled) {
+                *is_standing = false;
+                waker.take().into_iter().for_each(|waker| wakeups.wake(waker));
+                self.barriers.unlink(&mut self.standing, id);
+            } else if ours == rows && error.is_none() {
+                // Nothing changes for the barriers behind this one either.
+                break;
             }
         }
     }
 
     pub(crate) fn poll(&mut self, id: Id, task: &Waker, wakeups: &mut Wakeups) -> Poll<()> {
-        let Barrier { tally, waker } = &mut self.barriers[id];
-        if tally.unsettled == 0 {
+        let Barrier { is_standing, waker, .. } = &mut self.barriers[id];
+        if !*is_standing {
             return Poll::Ready(());
         }
         wakeups.refresh(waker.get_or_insert_with(|| task.clone()), task);
@@ -90,7 +112,10 @@ impl Barriers {
 
     /// The result may hold the sink's error, so it is dropped after unlocking.
     pub(crate) fn lower(&mut self, id: Id, wakeups: &mut Wakeups) -> Unwritten {
-        let Barrier { tally, waker } = self.barriers.remove_from(&mut self.standing, id);
+        if self.barriers[id].is_standing {
+            self.barriers.unlink(&mut self.standing, id);
+        }
+        let Barrier { tally, waker, .. } = self.barriers.remove(id);
         if let Some(waker) = waker {
             wakeups.discard(waker);
         }

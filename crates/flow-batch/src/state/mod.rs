@@ -161,14 +161,14 @@ impl<S: Store + ?Sized> State<S> {
             Some(_) => &mut self.ledger.dead_lettered,
         } += load.rows as u64;
         self.room.release(load);
-        self.barriers.settle(rows_before, error, wakeups);
+        self.barriers.settle(load.rows, rows_before, error, wakeups);
     }
 
     /// A barrier behind all that has been admitted.
     pub(crate) fn flush(&mut self) -> Id {
         let admitted = self.store.admitted();
         self.schedule.make_due_before(admitted);
-        self.barriers.raise(admitted, admitted - self.ledger.settled())
+        self.barriers.raise(admitted)
     }
 
     pub(crate) fn close(&mut self, wakeups: &mut Wakeups) {
@@ -177,7 +177,7 @@ impl<S: Store + ?Sized> State<S> {
             self.store.stop(&mut self.room);
             self.room.dismiss_waiters(wakeups);
             self.make_all_due();
-            self.barriers.begin_close(self.store.admitted(), self.held() as u64);
+            self.barriers.begin_close(self.store.admitted());
         }
     }
 

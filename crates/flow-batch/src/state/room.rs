@@ -3,7 +3,7 @@ use std::task::{Poll, Waker};
 
 use flow_core::internal::{Line, Place, Wakeups};
 
-use crate::options::Options;
+use crate::options::{Options, Overflow};
 
 /// An amount of room.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -58,13 +58,16 @@ pub(crate) struct Room {
     granted: Load,
     /// Less free weight than this is no room: 1, or what was refused since the last release.
     useful_weight: usize,
+    /// If not, the line holds only calls of `ready`, which take nothing.
+    producers_wait: bool,
     line: Line<Demand>,
 }
 
 impl Room {
     pub(crate) fn new(options: &Options) -> Self {
         let max = Load { rows: options.high_water_mark(), weight: options.max_held_weight };
-        Self { max, free: max, granted: Load::default(), useful_weight: 1, line: Line::default() }
+        let (granted, producers_wait) = (Load::default(), options.overflow == Overflow::Wait);
+        Self { max, free: max, granted, useful_weight: 1, producers_wait, line: Line::default() }
     }
 
     #[inline]
@@ -91,6 +94,12 @@ impl Room {
     #[inline]
     pub(crate) fn has_waiters(&self) -> bool {
         self.line.has_waiters()
+    }
+
+    /// Whether a newcomer who took `load` would take it from someone in the line.
+    #[inline]
+    pub(crate) fn is_awaited(&self, load: Load) -> bool {
+        self.has_waiters() && self.producers_wait && (load.rows > 0 || self.max.weight < usize::MAX)
     }
 
     pub(crate) fn held_weight(&self) -> usize {

@@ -174,6 +174,9 @@ impl<T, R, E, K: Keying<T>> Rows<T, R, E, K> {
 
     /// A queued row is never the oldest.
     pub(crate) fn oldest_row(&self) -> Option<Id> {
+        if self.ready_load.rows == self.load.rows {
+            return self.ready.front();
+        }
         let lists = self.lanes.iter(&self.open_lanes).chain([&self.ready]);
         lists.filter_map(List::front).min_by_key(|&id| self.rows[id].stub.number)
     }

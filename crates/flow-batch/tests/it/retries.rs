@@ -135,3 +135,18 @@ on_every_runtime! {
         assert_eq!(batch.try_into_vec().unwrap(), ["kept"]);
     }
 }
+
+#[test]
+fn ids_are_unique_across_restarts() {
+    const AS_CHILD: &str = "FLOW_PRINT_AN_ID";
+    if std::env::var_os(AS_CHILD).is_some() {
+        return eprint!("{}", flow_batch::Batch::from(vec![()]).id());
+    }
+    let [first, second] = [(); 2].map(|()| {
+        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+        child.args(["ids_are_unique_across_restarts", "--nocapture"]).env(AS_CHILD, "1");
+        child.output().unwrap().stderr
+    });
+    assert_eq!((first.len(), second.len()), (32, 32));
+    assert_ne!(first, second);
+}

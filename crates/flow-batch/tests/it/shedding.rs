@@ -95,6 +95,19 @@ on_every_store! {
 }
 
 on_every_runtime! {
+    async fn a_wait_for_room_does_not_get_a_merge_shed_or_refused(env) {
+        for how in [Overflow::DropNewest, Overflow::DropOldest, Overflow::Wait] {
+            let rig = Rig::<(u32, usize)>::stalled(&env);
+            let builder = rig.builder().merge(|item| item.0, |old, new| old.1 += new.1);
+            let builder = builder.weigher(|item| item.1).max_batch_weight(1000);
+            let batcher = builder.high_water_mark(2).overflow(how).build().unwrap();
+            put(&batcher, [(1, 1), (2, 1)]);
+            let _ready = Polled::waiting(batcher.ready());
+            put(&batcher, [(2, 1)]);
+            assert_eq!((rig.shed.all(), batcher.metrics().coalesced), (vec![], 1), "{how:?}");
+        }
+    }
+
     async fn a_closed_batcher_refuses_instead_of_shedding(env) {
         for how in [Overflow::DropOldest, Overflow::DropNewest] {
             let (rig, batcher) = behind_a_stall(&env, Store::Plain, how).await;

@@ -1,5 +1,6 @@
 //! Signals, and runtimes that stop.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -220,4 +221,26 @@ fn close_reports_a_batch_in_doubt_whichever_task_the_runtime_drops_first() {
         let unwritten = smol::block_on(batcher.close()).expect_err("an item was lost");
         assert_eq!(unwritten.count_of(Reason::InDoubt), 1);
     }
+}
+
+#[test]
+fn a_thread_local_may_enqueue_as_its_thread_ends() {
+    struct Farewell(Batcher<u32, (), Fault>);
+    impl Drop for Farewell {
+        fn drop(&mut self) {
+            // A panic here would abort the process.
+            _ = flow_core::internal::catch(|| self.0.try_enqueue(2));
+        }
+    }
+    thread_local!(static LOCAL: OnceCell<Farewell> = const { OnceCell::new() });
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let builder = Batcher::builder(|_: Batch<u32>| async { Ok(()) }).max_buffer(1);
+    let batcher = builder.runtime(Tokio::from(runtime.handle().clone())).build().unwrap();
+    let producer = batcher.clone();
+    // Tokio's thread-local is made after ours, and so is gone before it.
+    let work = || LOCAL.with(|local| local.get_or_init(|| Farewell(producer)).0.try_enqueue(1));
+    std::thread::spawn(work).join().unwrap().unwrap();
+    runtime.block_on(batcher.close()).unwrap();
+    assert_eq!(batcher.metrics().written, 2);
 }

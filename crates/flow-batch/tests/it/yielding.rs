@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use flow_batch::{Overflow, Retry};
+use flow_batch::{Batch, Batcher, Overflow, Retry};
 use flow_testkit::{Env, ms, on_every_runtime};
+use futures_lite::future::poll_once;
 
 use crate::support::{NEVER, Rig, put};
 
@@ -84,6 +85,13 @@ on_every_store! {
 }
 
 on_every_runtime! {
+    async fn a_producer_that_is_dropped_at_its_yield_ends_the_turn_all_the_same(env) {
+        let batcher = Rig::new(&env).builder().build().unwrap();
+        put(&batcher, 0..300);
+        assert!(poll_once(batcher.enqueue(300)).await.is_none());
+        assert!(poll_once(batcher.enqueue(301)).await.is_some());
+    }
+
     async fn a_loop_of_merges_yields(env) {
         let batcher = Rig::new(&env).builder().last_write_wins(|_| ()).build().unwrap();
         assert_yields(&env, async |item| batcher.enqueue(item).await.unwrap()).await;
@@ -110,4 +118,20 @@ on_every_runtime! {
         batcher.close().await.unwrap();
         assert_eq!(rig.written.all(), Vec::from_iter(0..3000));
     }
+}
+
+#[test]
+fn a_retry_delay_that_is_over_at_once_does_not_hold_the_thread() {
+    // It takes a real clock to pass between two readings.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    runtime.block_on(async {
+        let retry = Retry::fixed(CALLS, Duration::from_nanos(1));
+        let sink = |_: Batch<u32>| async { Err::<(), _>("down") };
+        let batcher = Batcher::builder(sink).max_buffer(1).retry(retry).build().unwrap();
+        put(&batcher, [1]);
+        while batcher.metrics().retries == 0 {
+            tokio::task::yield_now().await;
+        }
+        assert_eq!(batcher.metrics().pending, 1);
+    });
 }

@@ -174,14 +174,20 @@ fn a_ticket_dropped_during_its_release_frees_its_waker_once() {
         fn wake(self: std::sync::Arc<Self>) {}
     }
 
-    loom::model(|| {
-        let (inlet, owner) = opened(1, 1);
-        let mut ticket = ticket(&inlet);
-        let task = std::sync::Arc::new(Idle);
-        let waker = Waker::from(task.clone());
-        let waiter = thread::spawn(move || _ = ticket.poll_released(&waker));
-        announce(owner);
-        waiter.join().unwrap();
-        assert_eq!(std::sync::Arc::strong_count(&task), 1);
-    });
+    for is_parked_by_its_push in [false, true] {
+        loom::model(move || {
+            let (inlet, owner) = opened(1, 1);
+            let task = std::sync::Arc::new(Idle);
+            let waker = Waker::from(task.clone());
+            let wants = match is_parked_by_its_push {
+                true => Wants::ParkedTicket(waker.clone()),
+                false => Wants::Ticket,
+            };
+            let mut ticket = inlet.push(&mut Some(Arc::new(0)), wants).unwrap().ticket.unwrap();
+            let waiter = thread::spawn(move || _ = ticket.poll_released(&waker));
+            announce(owner);
+            waiter.join().unwrap();
+            assert_eq!(std::sync::Arc::strong_count(&task), 1);
+        });
+    }
 }

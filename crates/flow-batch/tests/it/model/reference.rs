@@ -243,7 +243,8 @@ impl Reference {
         let (merges, before) =
             (self.options.coalescing == Coalescing::Merge, self.rows[row].weight);
         let after = if merges { before + weight } else { weight };
-        let has_room = after <= before || is_next && self.has_room(0, after - before);
+        let passes_nobody = is_next || self.caps().1 == usize::MAX;
+        let has_room = after <= before || passes_nobody && self.has_room(0, after - before);
         if after > self.caps().0 || !has_room {
             return None;
         }
