@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use flow_core::internal::Place;
-use flow_core::internal::buffer::{Inlet, Pushed, Wants};
+use flow_core::internal::buffer::{Inlet, Wants};
 
 use super::{Answer, Door, Offer, ReceiptSlot, check_turn, keep_pace, plain};
 use crate::Rejected;
@@ -58,11 +58,16 @@ impl<T: Value, R: Value, E: Fault> Entrance<T, R, E> {
         let Some(pushed) = inlet.and_then(|inlet| inlet.push(item, plain::wants(&receipt))) else {
             return self.door.admit(&self.shared, &mut Offer { item, receipt, place, waker });
         };
-        self.follow_up(pushed, receipt);
+        plain::issue(pushed.ticket, receipt);
+        let is_checkpoint = Pace::is_checkpoint(pushed.index as u64 + 1);
+        if is_checkpoint || pushed.was_last {
+            self.report_progress(is_checkpoint);
+        }
         Poll::Ready(Ok(()))
     }
 
-    /// Admits `item` with a receipt that will wake `waker`, if that takes no lock.
+    /// Admits `item` with a receipt that will wake `waker`, if that takes no lock. A caller who
+    /// is about to wait needs no pacing.
     #[inline(always)]
     pub(super) fn admit_and_park(
         &self,
@@ -72,16 +77,12 @@ impl<T: Value, R: Value, E: Fault> Entrance<T, R, E> {
     ) -> bool {
         let inlet = self.inlet.as_ref().filter(|inlet| inlet.has_slots());
         let pushed = inlet.and_then(|inlet| inlet.push(item, Wants::ParkedTicket(waker.clone())));
-        pushed.map(|pushed| self.follow_up(pushed, receipt)).is_some()
-    }
-
-    #[inline(always)]
-    fn follow_up(&self, pushed: Pushed<Outcomes<R, E>>, receipt: ReceiptSlot<'_, R, E>) {
+        let Some(pushed) = pushed else { return false };
         plain::issue(pushed.ticket, receipt);
-        let is_checkpoint = Pace::is_checkpoint(pushed.index as u64 + 1);
-        if is_checkpoint || pushed.was_last {
-            self.report_progress(is_checkpoint);
+        if pushed.was_last {
+            self.report_progress(false);
         }
+        true
     }
 
     /// True is sure, and false may be wrong.

@@ -98,7 +98,7 @@ impl<T: Value, R: Value, E: Fault> Offer<'_, T, R, E> {
     #[inline]
     fn issue(&mut self, receipt: impl FnOnce() -> Receipt<R, E>) {
         if let Some(slot) = &mut self.receipt {
-            **slot = Some(receipt());
+            slot.get_or_insert_with(receipt);
         }
     }
 
@@ -121,14 +121,19 @@ impl Standing {
 }
 
 /// Ends the producers' turn if it has run long. Says whether it read the clock.
-#[inline]
+#[inline(always)]
 fn keep_pace<T, R, E, S: Store + ?Sized>(shared: &Shared<T, R, E>, state: &mut State<S>) -> bool {
     let is_at_checkpoint = state.pace.is_at_checkpoint(state.offers());
     if is_at_checkpoint {
-        state.schedule.tell_time(shared.runtime.now());
-        check_turn(shared, state);
+        read_the_clock(shared, state);
     }
     is_at_checkpoint
+}
+
+#[cold]
+fn read_the_clock<T, R, E, S: Store + ?Sized>(shared: &Shared<T, R, E>, state: &mut State<S>) {
+    state.schedule.tell_time(shared.runtime.now());
+    check_turn(shared, state);
 }
 
 /// The same, for a caller who has just told the schedule the time.

@@ -53,6 +53,6 @@ pub(super) fn wants<R, E>(slot: &ReceiptSlot<'_, R, E>) -> Wants {
 #[inline]
 pub(super) fn issue<R, E>(ticket: Option<Ticket<Outcomes<R, E>>>, slot: ReceiptSlot<'_, R, E>) {
     if let (Some(ticket), Some(slot)) = (ticket, slot) {
-        *slot = Some(Receipt(Claim::Slot(ticket)));
+        slot.get_or_insert(Receipt(Claim::Slot(ticket)));
     }
 }

@@ -34,6 +34,7 @@ pub(crate) struct RowsDoor<T, R, E, K: Keying<T>, M> {
     pub state: SharedState<Rows<T, R, E, K>>,
 }
 
+type RowsGuard<'a, T, R, E, K> = MutexGuard<'a, State<Rows<T, R, E, K>>>;
 type LockedRows<'a, T, R, E, K> = Locked<'a, T, R, E, Rows<T, R, E, K>>;
 
 impl<T: Value, R: Value, E: Fault, K, M> Door<T, R, E> for RowsDoor<T, R, E, K, M>
@@ -42,32 +43,24 @@ where
     M: Fn(&mut T, T) + Send + Sync,
 {
     fn admit(&self, shared: &Arc<Shared<T, R, E>>, offer: &mut Offer<'_, T, R, E>) -> Answer {
-        let weight = shared.callbacks.weigh(offer.item());
-        if weight > 0 && weight > shared.options.max_item_weight() {
-            let limit = shared.options.max_item_weight();
-            return Poll::Ready(Err(Refusal::TooHeavy { weight, limit }));
+        if shared.callbacks.weigher.is_some() {
+            return self.admit_by_weight(shared, offer);
         }
-        // Declared before the lock, so that a key which is not kept is dropped after it.
-        let (key, hash) = self.keying.key_and_hash(offer.item(), &self.hasher);
-        let mut state = self.state.lock_in_turn();
-        let older = state.store.find(&self.keying, hash, &key, offer.item());
-
+        // Bound first, so that a key which is not kept is dropped after the lock.
+        let (candidate, mut state) = self.look_up(offer, 0);
         // Most adds merge and move no room, and need none of the rest.
-        let is_simple = weight == 0 && offer.place.is_none() && state.phase == Phase::Open;
-        let Some(older) = older.filter(|_| is_simple) else {
-            let mut candidate = Candidate { key: Some(key), hash, weight, older };
-            let answer = self.find_room(shared, state, offer, &mut candidate);
-            discard(candidate.key);
-            return answer;
+        let is_simple = offer.place.is_none() && state.phase == Phase::Open;
+        let Some(older) = candidate.older.filter(|_| is_simple) else {
+            return self.admit_candidate(shared, state, offer, candidate);
         };
-        let absorbed = self.absorb(shared, &mut state, offer, older, weight);
+        let absorbed = self.absorb(shared, &mut state, offer, older, None);
         if absorbed.is_news {
             self.account_for(shared, shared.adopt(state), older, absorbed);
         } else {
             drop(state);
             discard(absorbed.replaced);
         }
-        discard(key);
+        discard(candidate.key);
         Poll::Ready(Ok(()))
     }
 }
@@ -92,7 +85,7 @@ struct Absorbed<T> {
 }
 
 /// Says whether a batch may have become due.
-#[inline]
+#[inline(always)]
 fn start_row<T: Value, R: Value, E: Fault, K: Keying<T>>(
     shared: &Shared<T, R, E>,
     state: &mut State<Rows<T, R, E, K>>,
@@ -120,12 +113,53 @@ where
     K: Keying<T>,
     M: Fn(&mut T, T),
 {
-    /// Merges, starts a row, waits or sheds.
     #[inline(never)]
+    fn admit_by_weight(
+        &self,
+        shared: &Arc<Shared<T, R, E>>,
+        offer: &mut Offer<'_, T, R, E>,
+    ) -> Answer {
+        let weight = shared.callbacks.weigh(offer.item());
+        let limit = shared.options.max_item_weight();
+        if weight > limit {
+            return Poll::Ready(Err(Refusal::TooHeavy { weight, limit }));
+        }
+        let (candidate, state) = self.look_up(offer, weight);
+        self.admit_candidate(shared, state, offer, candidate)
+    }
+
+    #[inline(always)]
+    fn look_up(
+        &self,
+        offer: &Offer<'_, T, R, E>,
+        weight: usize,
+    ) -> (Candidate<K::Key>, RowsGuard<'_, T, R, E, K>) {
+        let item = offer.item();
+        let (key, hash) = self.keying.key_and_hash(item, &self.hasher);
+        let state = self.state.lock_in_turn();
+        let older = state.store.find(&self.keying, hash, &key, item);
+        (Candidate { key: Some(key), hash, weight, older }, state)
+    }
+
+    #[inline(never)]
+    fn admit_candidate<'a>(
+        &'a self,
+        shared: &'a Arc<Shared<T, R, E>>,
+        state: RowsGuard<'a, T, R, E, K>,
+        offer: &mut Offer<'_, T, R, E>,
+        mut candidate: Candidate<K::Key>,
+    ) -> Answer {
+        let answer = self.find_room(shared, state, offer, &mut candidate);
+        discard(candidate.key);
+        answer
+    }
+
+    /// Merges, starts a row, waits or sheds.
+    #[inline(always)]
     fn find_room<'a>(
         &'a self,
         shared: &'a Arc<Shared<T, R, E>>,
-        state: MutexGuard<'a, State<Rows<T, R, E, K>>>,
+        state: RowsGuard<'a, T, R, E, K>,
         offer: &mut Offer<'_, T, R, E>,
         candidate: &mut Candidate<K::Key>,
     ) -> Answer {
@@ -137,7 +171,7 @@ where
             let state = &mut *locked.state;
             let may_absorb = |&older: &Id| self.may_absorb(shared, state, older, weight, standing);
             if let Some(older) = candidate.older.filter(may_absorb) {
-                let absorbed = self.absorb(shared, state, offer, older, weight);
+                let absorbed = self.absorb(shared, state, offer, older, Some(weight));
                 locked.set_changed(absorbed.is_news || standing == Standing::Served);
                 self.account_for(shared, locked, older, absorbed);
                 return Poll::Ready(Ok(()));
@@ -184,6 +218,7 @@ where
         growth == 0 || fits_a_batch && standing.may_take(Load::weight(growth), state)
     }
 
+    /// Without a `weight` there is no weigher, and so nothing to weigh again.
     #[inline(always)]
     fn absorb(
         &self,
@@ -191,7 +226,7 @@ where
         state: &mut State<Rows<T, R, E, K>>,
         offer: &mut Offer<'_, T, R, E>,
         older: Id,
-        weight: usize,
+        weight: Option<usize>,
     ) -> Absorbed<T> {
         state.ledger.coalesced += 1;
         offer.issue(|| state.store.receipt(older));
@@ -203,13 +238,14 @@ where
             Absorb::Merge(merge) => {
                 let merge_and_weigh = || {
                     merge(&mut row.item, newer);
-                    shared.callbacks.weigh(&row.item)
+                    weight.map(|_| shared.callbacks.weigh(&row.item))
                 };
                 (None, catch(merge_and_weigh))
             }
         };
-        let is_news = read_the_clock || weight.as_ref().ok() != Some(&row.stub.weight);
-        Absorbed { replaced, weight, is_news }
+        let is_as_heavy = |weight: &Option<usize>| weight.is_none_or(|new| new == row.stub.weight);
+        let is_news = read_the_clock || !weight.as_ref().is_ok_and(is_as_heavy);
+        Absorbed { replaced, weight: weight.map(|weight| weight.unwrap_or(0)), is_news }
     }
 
     /// Enters a row's new weight, or dead-letters a merge that went wrong.

@@ -86,21 +86,20 @@ impl<R, E> Claims<R, E> {
 
     /// Wakes the receipts of `places`, whose outcomes are published.
     pub(super) fn wake(&self, places: &Places) {
-        let mut wakeups = Wakeups::default();
         match (self, places) {
             (Self::Segments { segments, .. }, Places::All(_)) => {
                 for segment in awaited(segments) {
-                    wakeups.reserve(segment.tickets());
-                    (0..segment.slots()).for_each(|index| segment.release(index, &mut wakeups));
+                    (0..segment.slots()).for_each(|index| segment.release(index));
                 }
             }
             (Self::Segments { segments, .. }, Places::Some(places)) => {
                 for (segment, index) in places.iter().map(|&place| locate(segments, place)) {
-                    segment.release(index, &mut wakeups);
+                    segment.release(index);
                 }
             }
             (Self::Rows { stubs, .. }, _) => {
                 let seats = || places.iter().filter_map(|place| stubs[place].seat.as_ref());
+                let mut wakeups = Wakeups::default();
                 wakeups.reserve(seats().count());
                 seats().for_each(|seat| seat.release(&mut wakeups));
             }

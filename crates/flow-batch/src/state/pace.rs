@@ -11,13 +11,19 @@ const FIRST_CHECK: u64 = 8;
 /// Makes a loop over `enqueue` yield, so that on one thread the flushes get their turns.
 pub(crate) struct Pace {
     offers_at_start: u64,
+    /// No checkpoint comes before this many offers.
+    next_check: u64,
     /// `None` until the first check after a rest.
     started: Option<Instant>,
 }
 
 impl Pace {
     pub(crate) fn new() -> Self {
-        Self { offers_at_start: 0, started: None }
+        Self::starting(0, None)
+    }
+
+    fn starting(offers: u64, started: Option<Instant>) -> Self {
+        Self { offers_at_start: offers, next_check: offers + FIRST_CHECK, started }
     }
 
     /// Whether the `nth` item of a run should look at the clock. The gaps double, so a steady
@@ -29,22 +35,24 @@ impl Pace {
 
     #[inline]
     pub(crate) fn is_at_checkpoint(&self, offers: u64) -> bool {
-        let nth = offers - self.offers_at_start;
-        nth >= ITEMS_A_TURN || Self::is_checkpoint(nth)
+        offers >= self.next_check
     }
 
     /// Whether producers should yield now.
     pub(crate) fn ends_turn(&mut self, offers: u64, now: Instant) -> bool {
         let started = *self.started.get_or_insert(now);
-        let ends = offers - self.offers_at_start >= ITEMS_A_TURN || now >= started + TIME_A_TURN;
+        let nth = offers - self.offers_at_start;
+        let ends = nth >= ITEMS_A_TURN || now >= started + TIME_A_TURN;
         if ends {
-            *self = Self { offers_at_start: offers, started: Some(now) };
+            *self = Self::starting(offers, Some(now));
+        } else {
+            self.next_check = self.offers_at_start + (nth + 1).next_power_of_two().max(FIRST_CHECK);
         }
         ends
     }
 
     /// The batcher has drained, so a new burst starts with a whole turn.
     pub(crate) fn restart(&mut self, offers: u64) {
-        *self = Self { offers_at_start: offers, started: None };
+        *self = Self::starting(offers, None);
     }
 }

@@ -47,9 +47,9 @@ pub(crate) struct Row<T, R, E, Key> {
     pub key: Key,
     pub since: Instant,
     pub stub: Stub<R, E>,
-    spot: Spot,
     /// The next row of the same key.
     follower: Option<Id>,
+    spot: Spot,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -126,7 +126,7 @@ impl<T, R, E, K: Keying<T>> Rows<T, R, E, K> {
     }
 
     /// Adds a row, behind `older` if its key has one that it could not merge into.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(
         &mut self,
         (item, key, hash): (T, K::Key, u64),
@@ -139,7 +139,10 @@ impl<T, R, E, K: Keying<T>> Rows<T, R, E, K> {
             self.newest.reserve(if K::COALESCES { self.last_batch } else { 0 }, hash_of);
         }
         let spot = older.map_or_else(|| self.spot_for(hash), Spot::QueuedBehind);
-        let since = self.leader_of(spot, weight).map_or_else(now, |leader| leader.since);
+        let since = match self.leader_of(spot, weight) {
+            Some(leader) => leader.since,
+            None => now(),
+        };
         let stub = Stub { number: self.admitted, weight, seat: None, hash };
         let id = self.rows.insert(Row { item, key, since, stub, spot, follower: None });
         self.link(id, None);
@@ -156,7 +159,7 @@ impl<T, R, E, K: Keying<T>> Rows<T, R, E, K> {
 
     /// The older row that a new one is sure to leave with, if any. The new one is then never the
     /// oldest, so its own time need not be read.
-    #[inline]
+    #[inline(always)]
     fn leader_of(&self, spot: Spot, weight: usize) -> Option<&Row<T, R, E, K::Key>> {
         let mut batch = self.ready_load;
         batch += Load::row(weight);
@@ -182,21 +185,40 @@ impl<T, R, E, K: Keying<T>> Rows<T, R, E, K> {
     }
 
     /// Takes out a row that is the oldest or the newest of its key.
-    #[inline]
     pub(crate) fn remove(&mut self, id: Id) -> Row<T, R, E, K::Key> {
+        self.detach(id, true);
+        self.rows.remove(id)
+    }
+
+    /// Leaves the row only in the arena and, unless `unlists`, among the newest.
+    #[inline(always)]
+    fn detach(&mut self, id: Id, unlists: bool) {
         self.unlink(id);
-        let row = self.rows.remove(id);
-        self.load -= Load::row(row.stub.weight);
-        match (row.follower, row.spot) {
+        let Row { follower, spot, stub: Stub { weight, hash, .. }, .. } = self.rows[id];
+        self.load -= Load::row(weight);
+        match (follower, spot) {
             _ if !K::COALESCES => {}
-            (Some(follower), _) => self.relocate(follower, self.spot_for(row.stub.hash), None),
+            (Some(follower), _) => self.relocate(follower, self.spot_for(hash), None),
             (None, Spot::QueuedBehind(older)) => {
                 self.rows[older].follower = None;
-                self.replace_newest(row.stub.hash, id, Some(older));
+                self.replace_newest(hash, id, Some(older));
             }
-            (None, _) => self.replace_newest(row.stub.hash, id, None),
+            (None, _) if unlists => self.replace_newest(hash, id, None),
+            (None, _) => {}
         }
-        row
+    }
+
+    /// Lists the newest rows afresh.
+    fn relist(&mut self) {
+        self.newest.clear();
+        for list in self.lanes.iter(&self.open_lanes).chain([&self.ready, &self.queued]) {
+            for id in std::iter::successors(list.front(), |&id| self.rows.next(id)) {
+                let Row { follower, stub: Stub { hash, .. }, .. } = self.rows[id];
+                if follower.is_none() {
+                    self.newest.insert_unique(hash, (hash, id), hash_of);
+                }
+            }
+        }
     }
 
     #[inline]
@@ -225,7 +247,7 @@ impl<T, R, E, K: Keying<T>> Rows<T, R, E, K> {
         (&mut self.rows, list)
     }
 
-    #[inline]
+    #[inline(always)]
     fn link(&mut self, id: Id, before: Option<Id>) {
         let Row { spot, stub: Stub { weight, .. }, .. } = self.rows[id];
         let (rows, list) = self.list_of(spot);
@@ -235,7 +257,7 @@ impl<T, R, E, K: Keying<T>> Rows<T, R, E, K> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn unlink(&mut self, id: Id) {
         let Row { spot, stub: Stub { weight, .. }, .. } = self.rows[id];
         let (rows, list) = self.list_of(spot);
@@ -269,6 +291,10 @@ impl<T, R, E, K: Keying<T>> Rows<T, R, E, K> {
         let entry = self.in_flight.entry(hash, has_hash(hash), hash_of).or_insert((hash, lane));
         if entry.get().1 == lane { Ok(()) } else { Err(entry.get().1) }
     }
+}
+
+fn is_quick_to_clear(table: &HashTable<(u64, Id)>, entries: usize) -> bool {
+    table.capacity() <= 8 * entries
 }
 
 fn hash_of(&(hash, _): &(u64, Id)) -> u64 {
@@ -312,6 +338,10 @@ impl<T: Value, R: Value, E: Fault, K: Keying<T>> Store for Rows<T, R, E, K> {
         let mut keys = Vec::with_capacity(expected);
         self.in_flight.reserve(if K::COALESCES { expected } else { 0 }, hash_of);
         self.usher.turn_page();
+        // For a batch of most rows, that is cheaper than to unlist them one by one.
+        let relists = K::COALESCES
+            && 2 * expected > self.load.rows + self.lanes.len()
+            && is_quick_to_clear(&self.newest, expected);
 
         let lane = self.lanes.push_back(&mut self.open_lanes, List::default());
         let (mut space, mut since) = (self.max_batch, None);
@@ -324,12 +354,16 @@ impl<T: Value, R: Value, E: Fault, K: Keying<T>> Store for Rows<T, R, E, K> {
                 self.relocate(id, Spot::InLane(occupied), None);
                 continue;
             }
-            let row = self.remove(id);
+            self.detach(id, !relists);
+            let Row { item, key, since: admitted_at, stub, .. } = self.rows.remove(id);
             space -= Load::row(weight);
-            since.get_or_insert(row.since);
-            items.push(row.item);
-            stubs.push(row.stub);
-            keys.push(row.key);
+            since.get_or_insert(admitted_at);
+            items.push(item);
+            stubs.push(stub);
+            keys.push(key);
+        }
+        if relists {
+            self.relist();
         }
         let Some(since) = since else {
             self.land(lane, &[]);
@@ -342,7 +376,7 @@ impl<T: Value, R: Value, E: Fault, K: Keying<T>> Store for Rows<T, R, E, K> {
 
     fn land(&mut self, lane: Id, stubs: &[Stub<R, E>]) {
         let is_last_flight = self.lanes.len() == 1;
-        if is_last_flight && self.in_flight.capacity() <= 8 * stubs.len() {
+        if is_last_flight && is_quick_to_clear(&self.in_flight, stubs.len()) {
             self.in_flight.clear();
         }
         for stub in stubs {

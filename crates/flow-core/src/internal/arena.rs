@@ -73,27 +73,34 @@ impl<T> Arena<T> {
     }
 
     /// Stores `value`, in no list.
-    #[inline]
+    // Always inlined, like `remove`, so that a large value is not copied through the stack.
+    #[inline(always)]
     pub fn insert(&mut self, value: T) -> Id {
-        let node = Node { value: Some(value), previous: None, next: None };
+        let id = match self.free {
+            Some(id) => id,
+            None => self.grow(),
+        };
+        let node = &mut self.nodes[id.index()];
+        self.free = node.next.take();
         self.len += 1;
-        if let Some(id) = self.free {
-            self.free = std::mem::replace(&mut self.nodes[id.index()], node).next;
-            return id;
-        }
-        self.nodes.push(node);
+        node.value = Some(value);
+        id
+    }
+
+    #[inline]
+    fn grow(&mut self) -> Id {
+        self.nodes.push(Node { value: None, previous: None, next: None });
         let number = u32::try_from(self.nodes.len()).ok().and_then(NonZeroU32::new);
         Id(number.expect("an arena holds fewer than 2^32 values"))
     }
 
     /// Takes out a value that is in no list.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, id: Id) -> T {
         let node = &mut self.nodes[id.index()];
-        let value = node.value.take().expect("the id names a value");
         node.next = self.free.replace(id);
         self.len -= 1;
-        value
+        node.value.take().expect("the id names a value")
     }
 
     #[inline]
@@ -174,14 +181,14 @@ impl<T> Arena<T> {
 impl<T> Index<Id> for Arena<T> {
     type Output = T;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, id: Id) -> &T {
         self.nodes[id.index()].value.as_ref().expect("the id names a value")
     }
 }
 
 impl<T> IndexMut<Id> for Arena<T> {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, id: Id) -> &mut T {
         self.nodes[id.index()].value.as_mut().expect("the id names a value")
     }

@@ -57,7 +57,7 @@ impl<T: ?Sized> Mutex<T> {
     fn lock_after_giving_way(&self) -> MutexGuard<'_, T> {
         // Long enough for the holder to move the data to its core, and in all about what
         // sleeping and being woken would take.
-        for pauses in [4, 8, 16] {
+        for pauses in [4, 16, 32] {
             (0..pauses).for_each(|_| give_way());
             if let Some(guard) = self.try_lock() {
                 return guard;

@@ -4,7 +4,6 @@
 use std::future::poll_fn;
 use std::task::{Poll, Waker};
 
-use flow_core::internal::Wakeups;
 use flow_core::internal::buffer::{Inlet, Owner, Ticket, Wants, buffer};
 use loom::future::block_on;
 use loom::sync::Arc;
@@ -45,7 +44,7 @@ fn ticket(inlet: &Inlet<Item, News>) -> Ticket<News> {
 fn announce(mut owner: Owner<Item, News>) {
     let (_, counterfoils) = owner.seal().unwrap().0.open();
     counterfoils.payload().0.store(7, Relaxed);
-    counterfoils.release(0, &mut Wakeups::default());
+    counterfoils.release(0);
 }
 
 fn bounded(model: impl Fn() + Send + Sync + 'static) {

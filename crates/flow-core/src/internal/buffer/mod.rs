@@ -93,7 +93,10 @@ impl<T, P> Inlet<T, P> {
                 };
                 return Some(Pushed { index, was_last: slot + 1 == end, ticket });
             }
-            give_way();
+            // One who waits for each item would make no run of its own either.
+            if !matches!(wants, Wants::ParkedTicket(_)) {
+                give_way();
+            }
         }
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::ptr::NonNull;
 use std::task::{Poll, Waker};
 
-use crate::internal::Wakeups;
+use crate::internal::contain;
 use crate::internal::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::internal::sync::atomic::{AtomicU8, AtomicUsize};
 use crate::internal::sync::{UnsafeCell, yield_now};
@@ -247,11 +247,13 @@ impl<P> Counterfoils<P> {
     }
 
     /// Ends the wait of the slot's ticket, which then sees all that happened before this call.
+    /// It runs the ticket's waker, so it must not be called under a lock.
     #[inline]
-    pub fn release(&self, index: usize, wakeups: &mut Wakeups) {
+    pub fn release(&self, index: usize) {
         if self.has_ticket(index) && self.segment.states[index].swap(RELEASED, AcqRel) == PARKED {
             // SAFETY: the swap took the slot out of `PARKED`.
-            wakeups.wake(unsafe { self.segment.take_waker(index) });
+            let waker = unsafe { self.segment.take_waker(index) };
+            contain(|| waker.wake());
         }
     }
 }
