@@ -2,11 +2,10 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flow_core::internal::{Id, Wakeups, deadline, turn};
+use flow_core::internal::{Id, Wakeups, deadline, discard, turn};
 use futures_lite::future::yield_now;
 
 use crate::Unwritten;
-use crate::batch::discard;
 use crate::callbacks::{Fault, Value};
 use crate::shared::Shared;
 

@@ -2,7 +2,7 @@ use std::ops::{Deref, Range};
 use std::sync::Arc;
 use std::{fmt, mem, slice};
 
-use flow_core::internal::contain;
+use flow_core::internal::discard_each;
 
 use crate::batch_id::{BatchId, BatchIds};
 
@@ -32,18 +32,6 @@ impl<T> Drop for Storage<T> {
     fn drop(&mut self) {
         discard_each(mem::take(&mut self.0));
     }
-}
-
-/// Drops users' values one at a time: two panics in one `Vec`'s drop would abort the process.
-pub(crate) fn discard_each<T>(values: Vec<T>) {
-    if mem::needs_drop::<T>() {
-        values.into_iter().for_each(discard);
-    }
-}
-
-/// Drops a user's value where no caller could take its panic.
-pub(crate) fn discard<T>(value: T) {
-    contain(|| drop(value));
 }
 
 impl<T> Batch<T> {

@@ -1,7 +1,8 @@
 use std::sync::{Arc, OnceLock};
 
+use flow_core::internal::{discard, discard_each};
+
 use crate::Error;
-use crate::batch::discard;
 
 /// How a row ended.
 pub(crate) enum Outcome<R, E> {
@@ -59,6 +60,6 @@ impl<R, E> Outcomes<R, E> {
 impl<R, E> Drop for Outcomes<R, E> {
     fn drop(&mut self) {
         discard(self.of_all.take());
-        self.of_each.take().into_iter().flatten().for_each(discard);
+        discard_each(self.of_each.take().into_iter().flatten());
     }
 }

@@ -4,9 +4,8 @@ use std::time::Instant;
 use flow_core::CancelToken;
 use flow_core::internal::sync::atomic::AtomicBool;
 use flow_core::internal::sync::{Mutex, MutexGuard};
-use flow_core::internal::{Host, Wakeups, contain};
+use flow_core::internal::{Host, Wakeups, contain, discard};
 
-use crate::batch::discard;
 use crate::batch_id::BatchIds;
 use crate::callbacks::{Callbacks, Fault, Value};
 use crate::events::Throttles;

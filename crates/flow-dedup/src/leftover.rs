@@ -1,4 +1,4 @@
-use flow_core::internal::contain;
+use flow_core::internal::discard;
 
 /// A user's key or value that the cache is done with. Declare it before the lock's guard, so that
 /// it drops after the lock is released.
@@ -10,7 +10,7 @@ impl<T> Drop for Leftover<T> {
     #[inline]
     fn drop(&mut self) {
         if let Some(value) = self.0.take() {
-            contain(|| drop(value));
+            discard(value);
         }
     }
 }

@@ -1,4 +1,4 @@
-use crate::lifecycle::discard;
+use flow_core::internal::discard_each;
 
 /// The most that is reserved on an iterator's word. A run over a huge range may well fail early.
 const MAX_RESERVED_BYTES: usize = 16 << 20;
@@ -84,7 +84,7 @@ impl<T> Drop for InOrder<T> {
     #[inline]
     fn drop(&mut self) {
         if self.complete.len() + self.early_count > 0 {
-            discard(self.complete.drain(..).chain(self.early.drain(..).flatten()));
+            discard_each(self.complete.drain(..).chain(self.early.drain(..).flatten()));
         }
     }
 }

@@ -52,12 +52,6 @@ pub(crate) fn poll_budget(cx: &mut Context<'_>) -> Poll<()> {
     Poll::Ready(())
 }
 
-/// Drops what a run that ended early has no use for. Panics go no further than the panic hook,
-/// since two in one unwinding would abort the process.
-pub(crate) fn discard<T>(values: impl IntoIterator<Item = T>) {
-    values.into_iter().for_each(|value| _ = contain(|| drop(value)));
-}
-
 /// Polls the state of a future, and drops it as soon as it is ready or panics. So a caller that
 /// keeps the future holds no slot.
 #[inline]

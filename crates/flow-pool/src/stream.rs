@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use flow_core::Verdict;
+use flow_core::internal::discard_each;
 use futures_lite::Stream;
 
 use crate::engine::{Ends, Engine};
-use crate::lifecycle::{discard, poll_to_end, yield_now};
+use crate::lifecycle::{poll_to_end, yield_now};
 use crate::recipe::Arguments;
 use crate::retry_if::{Judge, RetryIf};
 use crate::shared::Shared;
@@ -32,7 +33,7 @@ struct Results<T, E>(VecDeque<(usize, Result<T, Error<E>>)>);
 
 impl<T, E> Drop for Results<T, E> {
     fn drop(&mut self) {
-        discard(self.0.drain(..));
+        discard_each(self.0.drain(..));
     }
 }
 

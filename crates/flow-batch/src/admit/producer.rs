@@ -4,10 +4,9 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use flow_core::internal::sync::atomic::Ordering::Relaxed;
-use flow_core::internal::{Place, turn};
+use flow_core::internal::{Place, discard, turn};
 
 use super::{Answer, Entrance, ReceiptSlot};
-use crate::batch::discard;
 use crate::callbacks::{Fault, Value};
 use crate::receipt::{Claim, Receipt};
 use crate::state::Phase;

@@ -2,11 +2,10 @@ use std::sync::Arc;
 use std::task::{Poll, ready};
 
 use flow_core::internal::sync::MutexGuard;
-use flow_core::internal::{Id, Panic, catch};
+use flow_core::internal::{Id, Panic, catch, discard};
 use foldhash::fast::RandomState;
 
 use super::{Answer, Door, Offer, Standing, keep_pace};
-use crate::batch::discard;
 use crate::callbacks::{Fault, Value};
 use crate::error::Refusal;
 use crate::shared::{Locked, Shared, SharedState};

@@ -1,10 +1,9 @@
 use std::future::{pending, poll_fn};
 use std::task::Poll;
 
-use flow_core::internal::{Timer, contain, deadline, is_forever};
+use flow_core::internal::{Timer, contain, deadline, discard, is_forever};
 use futures_lite::future::or;
 
-use crate::batch::discard;
 use crate::callbacks::{Fault, Reply, SinkFuture, Value};
 use crate::shared::Shared;
 use crate::{Batch, Error};

@@ -1,10 +1,9 @@
 use std::sync::Arc;
 
-use flow_core::internal::Id;
+use flow_core::internal::{Id, discard, discard_each};
 
 use super::claims::Claims;
 use super::part::{Part, Places};
-use crate::batch::{discard, discard_each};
 use crate::callbacks::{Fault, Value};
 use crate::outcome::{Outcome, SharedOutcome};
 use crate::shared::Shared;

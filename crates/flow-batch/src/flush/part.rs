@@ -1,7 +1,8 @@
 use std::time::Duration;
 
+use flow_core::internal::discard_each;
+
 use crate::Batch;
-use crate::batch::discard_each;
 use crate::batch_id::BatchIds;
 
 /// Some rows of a flight, by their places in it, in rising order.

@@ -4,14 +4,13 @@ use std::slice;
 use std::time::Duration;
 
 use flow_core::Verdict;
-use flow_core::internal::Timer;
+use flow_core::internal::{Timer, discard, discard_each};
 use futures_lite::future::yield_now;
 
 use super::attempt::attempt;
 use super::flight::Flight;
 use super::part::{Part, Places};
 use crate::Error;
-use crate::batch::{discard, discard_each};
 use crate::callbacks::{Fault, Reply, Value};
 
 /// Writes the flight's parts, one at a time and in order, until none is left.

@@ -1,8 +1,7 @@
 use std::task::{Poll, Waker};
 
-use flow_core::internal::{Arena, Id, List, Wakeups};
+use flow_core::internal::{Arena, Id, List, Wakeups, discard};
 
-use crate::batch::discard;
 use crate::callbacks::Fault;
 use crate::{Error, Unwritten};
 

@@ -1,10 +1,9 @@
 use std::time::Instant;
 
-use flow_core::internal::{Arena, Id, List};
+use flow_core::internal::{Arena, Id, List, discard_each};
 use hashbrown::HashTable;
 
 use super::{Keying, NextBatch, Store, Taken, TakenFrom};
-use crate::batch::discard_each;
 use crate::callbacks::{Fault, Value};
 use crate::options::{Options, Overflow};
 use crate::receipt::{Claim, Receipt};

@@ -13,6 +13,7 @@ use loom::thread::{self, JoinHandle};
 
 use crate::executor::Executor;
 
+type Options = Builder<u32, (), ()>;
 type Numbers = Batcher<u32, (), ()>;
 
 /// Where the items ended up.
@@ -34,10 +35,7 @@ impl Fates {
     }
 }
 
-fn model(
-    configure: fn(Builder<u32, (), ()>) -> Builder<u32, (), ()>,
-    test: fn(Numbers, &Executor, &Fates),
-) {
+fn model(configure: fn(Options) -> Options, test: fn(Numbers, &Executor, &Fates)) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(3);
     model.max_branches = 10_000;

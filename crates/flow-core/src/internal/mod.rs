@@ -27,6 +27,6 @@ pub use pinned::pinned_at;
 pub use shards::{OpenShard, ShardGuard, Shards};
 pub use throttle::Throttle;
 pub use timer::{Timer, deadline, is_forever};
-pub use unwind::{Panic, catch, contain};
+pub use unwind::{Panic, catch, contain, discard, discard_each};
 pub use wake_set::{PAGE_SLOTS, SlotWaker, WakeSet};
 pub use wakeups::Wakeups;

@@ -55,8 +55,8 @@ impl<T: ?Sized> Mutex<T> {
 
     #[cold]
     fn lock_after_giving_way(&self) -> MutexGuard<'_, T> {
-        // Long enough for the holder to move the data to its core, and in all about what
-        // sleeping and being woken would take.
+        // Long enough for the holder to move the data to its core, and to make use of it
+        // there. In all it is some 50 µs, a small part of a time slice.
         for pauses in [4, 16, 32] {
             (0..pauses).for_each(|_| give_way());
             if let Some(guard) = self.try_lock() {

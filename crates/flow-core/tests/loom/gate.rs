@@ -1,6 +1,8 @@
 //! Loom fails a model in which a thread waits for ever, or in which two uses of the cell are not
 //! ordered. Only the gate orders them.
 
+#![expect(clippy::arc_with_non_send_sync, reason = "loom shares its cells between its threads")]
+
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Waker};

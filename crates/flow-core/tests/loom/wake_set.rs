@@ -69,6 +69,9 @@ fn a_wake_may_race_the_drop_of_the_set() {
         let mut set = WakeSet::default();
         set.add_page();
         announce(&mut set, PAGE_SLOTS);
-        block_on(poll_fn(|cx| Poll::Ready(set.park(cx.waker()))));
+        block_on(poll_fn(|cx| {
+            set.park(cx.waker());
+            Poll::Ready(())
+        }));
     });
 }

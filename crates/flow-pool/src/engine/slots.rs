@@ -129,7 +129,7 @@ impl<Item, Fut> Page<Item, Fut> {
 }
 
 impl<Item, Fut> Drop for Slots<Item, Fut> {
-    /// As [`discard`](crate::lifecycle::discard) does, but in place.
+    /// As `discard_each` does, but in place.
     fn drop(&mut self) {
         for page in &mut self.pages {
             for offset in page.occupied() {

@@ -9,7 +9,7 @@ use flow_core::Verdict;
 use flow_core::internal::sync::Mutex;
 use flow_core::internal::sync::atomic::AtomicBool;
 use flow_core::internal::sync::atomic::Ordering::Relaxed;
-use flow_core::internal::{Panic, Wakeups, contain};
+use flow_core::internal::{Panic, Wakeups, contain, discard};
 
 use crate::Error;
 use crate::shared::Shared;
@@ -53,7 +53,7 @@ impl<E> Crew<E> {
         let mut first = self.ending.lock();
         if self.is_stopped() {
             drop(first);
-            contain(|| drop(ending));
+            discard(ending);
         } else {
             *first = Some(ending);
             self.stop();
@@ -74,7 +74,7 @@ impl<E> Drop for Crew<E> {
     fn drop(&mut self) {
         // This may be inside a worker's drop, where a panic would make smol abort.
         if let Some(ending) = self.take_ending() {
-            contain(|| drop(ending));
+            discard(ending);
         }
         contain(|| self.judge = None);
     }
@@ -127,7 +127,7 @@ impl<F, T> Desk<F, T> {
         let closed = Tray { paper: Paper::Closed, worker: None };
         let Tray { paper, worker } = mem::replace(&mut *self.0.lock(), closed);
         let has_slot = matches!(paper, Paper::Task(..));
-        contain(|| drop(paper));
+        discard(paper);
         pool.slots.release(has_slot.into());
         contain(|| worker.map(Waker::wake));
     }

@@ -5,7 +5,7 @@ use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use flow_core::internal::{PAGE_SLOTS, WakeSet, contain};
+use flow_core::internal::{PAGE_SLOTS, WakeSet, contain, discard};
 
 use super::crew::{Crew, Desk, Ending, SharedJudge};
 use super::worker::Worker;
@@ -13,7 +13,7 @@ use crate::Error;
 use crate::cancel_watch::CancelWatch;
 use crate::claim::Claim;
 use crate::in_order::InOrder;
-use crate::lifecycle::{BUDGET, Outcome, discard, yield_now};
+use crate::lifecycle::{BUDGET, Outcome, yield_now};
 use crate::shared::Shared;
 
 pub(super) struct Dispatcher<I, F, T, E> {
