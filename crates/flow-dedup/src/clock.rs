@@ -1,19 +1,36 @@
+use std::cell::Cell;
+use std::sync::OnceLock;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use flow_core::Runtime;
 use flow_core::internal::{Host, Timer, is_forever};
 
-/// Nanoseconds since the cache was built, in half the bytes of an `Instant`.
+/// How far [`Clock::now_or_just_after`] may be ahead.
+const SLACK: Duration = Duration::from_micros(100);
+
+/// Tick zero, which all caches share so that they can share `RECENT`.
+static START: OnceLock<Instant> = OnceLock::new();
+
+thread_local! {
+    /// The last time that this thread converted, `SLACK` after it, and the tick of the latter.
+    static RECENT: Cell<Option<(Instant, Instant, Tick)>> = const { Cell::new(None) };
+}
+
+/// Nanoseconds since `START`, in half the bytes of an `Instant`.
 ///
-/// It is signed because a cache in a `static` may go from a paused clock that ran ahead to one
-/// that did not.
+/// It is signed because `START` may come from a paused clock that ran ahead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Tick(i64);
 
 impl Tick {
     pub(crate) const EARLIEST: Self = Self(i64::MIN);
     pub(crate) const NEVER: Self = Self(i64::MAX);
+
+    #[inline]
+    fn of(time: Instant, start: Instant) -> Self {
+        Self(time.checked_duration_since(start).map_or_else(|| -nanos(start - time), nanos))
+    }
 
     #[inline]
     pub(crate) fn after(self, wait: Duration) -> Self {
@@ -37,7 +54,7 @@ pub(crate) struct Clock(Option<(Host, Instant)>);
 
 impl Clock {
     pub(crate) fn new(host: Option<Host>) -> Self {
-        Self(host.map(|host| (host.clone(), host.now())))
+        Self(host.map(|host| (host.clone(), *START.get_or_init(|| host.now()))))
     }
 
     #[inline]
@@ -46,6 +63,7 @@ impl Clock {
         (&**host, *start)
     }
 
+    #[inline]
     pub(crate) fn runtime(&self) -> &dyn Runtime {
         self.parts().0
     }
@@ -53,8 +71,26 @@ impl Clock {
     #[inline]
     pub(crate) fn now(&self) -> Tick {
         let (runtime, start) = self.parts();
-        let now = runtime.now();
-        Tick(now.checked_duration_since(start).map_or_else(|| -nanos(start - now), nanos))
+        Tick::of(runtime.now(), start)
+    }
+
+    /// Never before now, so what is due after it is alive. It reads the clock every time, but
+    /// seldom subtracts instants, which costs a tenth of a hit.
+    #[inline]
+    pub(crate) fn now_or_just_after(&self) -> Tick {
+        let now = self.runtime().now();
+        match RECENT.get() {
+            Some((first, last, tick)) if first <= now && now <= last => tick,
+            _ => self.convert_and_remember(now),
+        }
+    }
+
+    #[cold]
+    fn convert_and_remember(&self, now: Instant) -> Tick {
+        let last = now + SLACK;
+        let tick = Tick::of(last, self.parts().1);
+        RECENT.set(Some((now, last, tick)));
+        tick
     }
 
     #[inline]

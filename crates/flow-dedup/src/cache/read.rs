@@ -76,11 +76,11 @@ impl<K: Key, V: Value, E: Failure> Cache<K, V, E> {
         Q: Eq + ?Sized,
     {
         let shard = self.shards.open(hash.shard())?;
-        // The clock comes first, so that its arithmetic overlaps with the search.
+        // An entry in its last moments is left to the exact time, under the lock.
         let mut now = Tick::EARLIEST;
         if self.entries_age {
             self.revive_sweep();
-            now = self.clock.now();
+            now = self.clock.now_or_just_after();
         }
         shard.find(|store| {
             let (_, entry) = store.find(hash.fingerprint(), key)?;

@@ -28,6 +28,17 @@ on_every_runtime! {
         assert_eq!((cache.get(&1), cache.len(), cache.stats().expired), (None, 0, 2));
     }
 
+    async fn a_hot_entry_lives_to_its_last_nanosecond_and_no_longer(env) {
+        for left in [1, 50_000, 100_000, 100_001].map(Duration::from_nanos) {
+            let cache: Cache = builder(&env).ttl(ms(100)).build().unwrap();
+            cache.insert(1, 1);
+            env.burn(ms(100) - left);
+            assert!((0..500).all(|_| cache.get(&1) == Some(1)), "{left:?} left");
+            env.burn(left);
+            assert_eq!(cache.get(&1), None, "after the last {left:?}");
+        }
+    }
+
     async fn an_insert_gives_a_full_lifetime(env) {
         let cache: Cache = builder(&env).ttl(ms(100)).build().unwrap();
         cache.insert(1, 1);
