@@ -50,7 +50,7 @@ impl Group {
             _ => ("flow-benches", format!("bench-{}", self.name())),
         };
         let mut cargo = Command::new(env!("CARGO"));
-        cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
+        cargo.current_dir(crate::folder());
         cargo.args([verb, "--release", "--package", package, "--bin", &program]);
         cargo
     }

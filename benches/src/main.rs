@@ -42,3 +42,8 @@ fn main() -> Result<()> {
     }
     Ok(())
 }
+
+/// This package. Asked at run time, since cargo does not rebuild in a checkout that was copied.
+fn folder() -> std::path::PathBuf {
+    std::env::var_os("CARGO_MANIFEST_DIR").expect("`cargo xtask bench` runs the suite").into()
+}

@@ -1,7 +1,7 @@
 //! Rewrites the figures in `docs/performance.md`, and leaves its prose alone.
 
 use std::fs;
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -10,10 +10,12 @@ use flow_harness::{Figure, Unit, grid, table};
 use crate::groups::Group;
 use crate::plots;
 
-const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs");
+fn docs() -> PathBuf {
+    crate::folder().join("../docs")
+}
 
 pub fn save(groups: &[Group], figures: &[Figure]) -> Result<()> {
-    let path = Path::new(DOCS).join("performance.md");
+    let path = docs().join("performance.md");
     let mut page = fs::read_to_string(&path).context("cannot read docs/performance.md")?;
     let machine = machine()?;
     for &group in groups {
@@ -33,8 +35,8 @@ pub fn save(groups: &[Group], figures: &[Figure]) -> Result<()> {
 fn section(group: Group, figures: Vec<Figure>) -> Result<Vec<String>> {
     let plot = |description: &str, svg: String| {
         let file = format!("plots/{}.svg", group.name());
-        fs::create_dir_all(Path::new(DOCS).join("plots"))?;
-        fs::write(Path::new(DOCS).join(&file), svg)?;
+        fs::create_dir_all(docs().join("plots"))?;
+        fs::write(docs().join(&file), svg)?;
         anyhow::Ok(format!("![{description}]({file})\n"))
     };
     let split = |figures: Vec<Figure>, is_first: fn(&Figure) -> bool| -> (Vec<_>, Vec<_>) {

@@ -1,6 +1,7 @@
 //! What the commands know about the workspace.
 
-use std::path::Path;
+use std::env;
+use std::path::PathBuf;
 
 /// The crates that are published.
 pub const LIBRARIES: [&str; 6] =
@@ -11,8 +12,11 @@ pub const PRIMITIVES: [&str; 4] = ["flow-core", "flow-pool", "flow-dedup", "flow
 
 pub const RUNTIMES: [&str; 2] = ["tokio", "smol"];
 
-pub fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is in the workspace")
+/// Asked at run time, since cargo does not rebuild in a checkout that was moved or copied.
+pub fn root() -> PathBuf {
+    let mut folder = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").expect("cargo runs xtask"));
+    folder.pop();
+    folder
 }
 
 /// The libraries that have `file`.
