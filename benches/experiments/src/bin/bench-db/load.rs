@@ -43,6 +43,8 @@ pub struct Outcome {
     pub p99: f64,
     /// The greatest `oldest_pending_age`, if it was watched.
     pub loss_window: f64,
+    /// Of flow's alone.
+    pub slowest_query: f64,
 }
 
 impl Load {
@@ -88,6 +90,7 @@ impl Load {
             p50: percentile(50),
             p99: percentile(99),
             loss_window: millis(loss_window),
+            slowest_query: millis(writer.slowest_query()),
         })
     }
 

@@ -31,6 +31,7 @@ pub fn rows(suite: &mut Suite) {
                     ("p50", run.p50, Unit::Millis),
                     ("p99", run.p99, Unit::Millis),
                     ("loss window", run.loss_window, Unit::Millis),
+                    ("slowest query", run.slowest_query, Unit::Millis),
                 ];
                 figures.extend(measures.map(|(what, value, unit)| {
                     Figure::new(format!("{engine}, {name}: {what}"), value, unit)

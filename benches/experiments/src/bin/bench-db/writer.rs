@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
+use flow_batch::{Batch, Batcher, Builder};
 use flow_demo::store::Store;
-use flow_experiments::{Count, Counters, Lab, counter_sink, merged};
+use flow_experiments::{Count, Counters, Lab, merged};
 use foldhash::HashMap;
 use tokio::sync::{mpsc, oneshot};
 
@@ -44,6 +45,7 @@ type Request = (Count, oneshot::Sender<Result<(), Arc<anyhow::Error>>>);
 pub struct Writer {
     path: Path,
     rows: Arc<AtomicU64>,
+    slowest_micros: Arc<AtomicU64>,
 }
 
 #[derive(Clone)]
@@ -57,6 +59,7 @@ impl Writer {
     pub fn start(lab: &Lab, method: Method) -> Result<Self> {
         let rows = Arc::new(AtomicU64::new(0));
         let written = rows.clone();
+        let slowest_micros = Arc::new(AtomicU64::new(0));
         let path = match method {
             Method::Direct { .. } => Path::Direct(lab.store.clone()),
             Method::HandWritten { yields } => {
@@ -66,14 +69,14 @@ impl Writer {
                 Path::HandWritten(sender)
             }
             Method::Flow { window, flushes } => Path::Flow(
-                merged(counter_sink(&lab.rt, &lab.store))
+                merged(timed_sink(lab, slowest_micros.clone()))
                     .flush_age(window)
                     .max_concurrent_flushes(flushes)
                     .on_flush(move |rows, ()| _ = written.fetch_add(rows.len() as u64, Relaxed))
                     .build()?,
             ),
         };
-        Ok(Self { path, rows })
+        Ok(Self { path, rows, slowest_micros })
     }
 
     /// Returns once `count` is committed.
@@ -104,6 +107,22 @@ impl Writer {
     pub fn rows(&self) -> u64 {
         self.rows.load(Relaxed)
     }
+
+    /// The longest call of flow's sink, which tells a stall of the database from one of flow.
+    pub fn slowest_query(&self) -> Duration {
+        Duration::from_micros(self.slowest_micros.load(Relaxed))
+    }
+}
+
+fn timed_sink(lab: &Lab, slowest_micros: Arc<AtomicU64>) -> Builder<Count, (), anyhow::Error> {
+    let state = (lab.store.clone(), slowest_micros);
+    let builder = Batcher::builder_with(state, async |(store, slowest), batch: Batch<Count>| {
+        let started = Instant::now();
+        let result = store.add_counts(batch.id().as_u128(), &batch).await;
+        slowest.fetch_max(started.elapsed().as_micros() as u64, Relaxed);
+        result
+    });
+    lab.rt.configure(builder, Builder::runtime)
 }
 
 async fn group_commit(
