@@ -128,7 +128,7 @@ where
     /// # Errors
     ///
     /// As `enqueue`, and also if the batcher is full under [`Overflow::Wait`](crate::Overflow).
-    #[inline]
+    #[inline(always)]
     pub fn try_enqueue(&self, item: T) -> Result<(), Rejected<T>> {
         self.entrance.try_admit(item, None)
     }

@@ -35,10 +35,16 @@ impl<T: Value, R: Value, E: Fault> Entrance<T, R, E> {
     pub(crate) fn try_admit(
         &self,
         item: T,
-        receipt: ReceiptSlot<'_, R, E>,
+        mut receipt: ReceiptSlot<'_, R, E>,
     ) -> Result<(), Rejected<T>> {
         let mut item = Some(item);
-        match self.poll_admit(&mut item, receipt, &mut None, None) {
+        if self.push(&mut item, &mut receipt) {
+            return Ok(());
+        }
+        // The door borrows a second variable, so that the first can stay in registers.
+        let mut item = item.take();
+        let mut offer = Offer { item: &mut item, receipt, place: &mut None, waker: None };
+        match self.door.admit(&self.shared, &mut offer) {
             Poll::Ready(Ok(())) => Ok(()),
             Poll::Ready(Err(refusal)) => Err(Rejected::take_from(&mut item, refusal)),
             Poll::Pending => unreachable!("an offer without a waker never waits"),
@@ -50,20 +56,27 @@ impl<T: Value, R: Value, E: Fault> Entrance<T, R, E> {
     pub(super) fn poll_admit(
         &self,
         item: &mut Option<T>,
-        receipt: ReceiptSlot<'_, R, E>,
+        mut receipt: ReceiptSlot<'_, R, E>,
         place: &mut Option<Place>,
         waker: Option<&Waker>,
     ) -> Answer {
-        let inlet = self.inlet.as_ref().filter(|_| place.is_none());
-        let Some(pushed) = inlet.and_then(|inlet| inlet.push(item, plain::wants(&receipt))) else {
-            return self.door.admit(&self.shared, &mut Offer { item, receipt, place, waker });
-        };
-        plain::issue(pushed.ticket, receipt);
+        if place.is_none() && self.push(item, &mut receipt) {
+            return Poll::Ready(Ok(()));
+        }
+        self.door.admit(&self.shared, &mut Offer { item, receipt, place, waker })
+    }
+
+    /// Admits `item` if the inlet has a slot.
+    #[inline(always)]
+    fn push(&self, item: &mut Option<T>, receipt: &mut ReceiptSlot<'_, R, E>) -> bool {
+        let pushed = self.inlet.as_ref().and_then(|inlet| inlet.push(item, plain::wants(receipt)));
+        let Some(pushed) = pushed else { return false };
+        plain::issue(pushed.ticket, receipt.take());
         let is_checkpoint = Pace::is_checkpoint(pushed.index as u64 + 1);
         if is_checkpoint || pushed.was_last {
             self.report_progress(is_checkpoint);
         }
-        Poll::Ready(Ok(()))
+        true
     }
 
     /// Admits `item` with a receipt that will wake `waker`, if that takes no lock. A caller who
