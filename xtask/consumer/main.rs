@@ -16,7 +16,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 async fn run() -> Result<(), Box<dyn Error>> {
-    let minute = Duration::from_secs(60);
+    let minute = Duration::from_mins(1);
     let pool = Pool::builder().limit(100).timeout(minute).build()?;
     let squares: Dedup<u64, u64, String> = Dedup::builder().ttl(minute).build()?;
     let writes: Batcher<u64, (), String> =

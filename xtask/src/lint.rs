@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::workspace::{LIBRARIES, PRIMITIVES, select};
+use crate::workspace::{PRIMITIVES, select};
 
 const FEATURE_SETS: [&str; 4] = ["", "tokio", "smol", "tokio,smol"];
 
@@ -48,14 +48,5 @@ fn check_executors(sh: &Shell, package: &str, runtimes: &str) -> Result<()> {
             ensure!(holds(name) == expected, "the tree of {package} [{runtimes}] {verb} {name}");
         }
     }
-    Ok(())
-}
-
-pub fn msrv(sh: &Shell, toolchain: &str) -> Result<()> {
-    let libraries = &select(&LIBRARIES);
-    let _toolchain = sh.push_env("RUSTUP_TOOLCHAIN", toolchain);
-    cmd!(sh, "rustc --version").run()?;
-    cmd!(sh, "cargo check {libraries...} --all-features --locked --target-dir target/msrv")
-        .run()?;
     Ok(())
 }

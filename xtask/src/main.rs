@@ -38,12 +38,6 @@ enum Task {
     Lint,
     /// Package the libraries, and run a program built from the packages and from a git URL
     Package,
-    /// Check the libraries with the oldest supported Rust
-    Msrv {
-        /// A rustup toolchain's name, or the directory of a Rust installation
-        #[arg(default_value = env!("CARGO_PKG_RUST_VERSION"))]
-        toolchain: String,
-    },
     /// Run lint, test, loom, package and `bench --quick`
     Ci,
 }
@@ -77,7 +71,6 @@ fn run(task: Task) -> Result<()> {
         Task::Sanitize { tool } => test::sanitize(sh, tool),
         Task::Lint => lint::lint(sh),
         Task::Package => package::package(sh),
-        Task::Msrv { toolchain } => lint::msrv(sh, &toolchain),
         Task::Ci => ci(sh),
     }
 }

@@ -18,7 +18,7 @@ const VALGRIND: &str = "target.'cfg(unix)'.runner = 'valgrind --quiet --error-ex
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Sanitizer {
     Valgrind,
-    /// AddressSanitizer, on the nightly toolchain
+    /// AddressSanitizer
     Address,
 }
 
@@ -56,10 +56,11 @@ pub fn sanitize(sh: &Shell, only: Option<Sanitizer>) -> Result<()> {
         cmd!(sh, "cargo test --config {VALGRIND} {stress...}").run()?;
     }
     if only != Some(Sanitizer::Valgrind) {
-        cmd!(sh, "rustc +nightly --version").run().context("run `rustup install nightly`")?;
         // Naming the target keeps the sanitizer out of build scripts and procedural macros.
-        cmd!(sh, "cargo +nightly test --target host-tuple --target-dir target/asan {stress...}")
+        cmd!(sh, "cargo test --target host-tuple --target-dir target/asan {stress...}")
             .env("RUSTFLAGS", "-Zsanitizer=address")
+            // The flag is unstable, and the code to check is what users' compiler makes.
+            .env("RUSTC_BOOTSTRAP", "1")
             .run()?;
     }
     Ok(())

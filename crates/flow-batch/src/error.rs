@@ -13,7 +13,7 @@ use std::time::Duration;
 ///     .build()?;
 ///
 /// let error = batcher.add(1).await.unwrap_err();
-/// assert!(matches!(error, Error::Failed(_)));
+/// std::assert_matches!(error, Error::Failed(_));
 /// assert_eq!(error.inner(), Some(&"disk full"));
 /// # Ok(()) }
 /// ```

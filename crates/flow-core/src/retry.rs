@@ -3,7 +3,7 @@ use std::time::Duration;
 use crate::internal::is_forever;
 
 const DEFAULT_BACKOFF_CAP: Duration = Duration::from_secs(30);
-const DEFAULT_RETRY_AFTER_CAP: Duration = Duration::from_secs(5 * 60);
+const DEFAULT_RETRY_AFTER_CAP: Duration = Duration::from_mins(5);
 
 /// How often to try again after a failure, and how long to wait first.
 ///

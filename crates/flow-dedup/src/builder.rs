@@ -22,7 +22,7 @@ use crate::{Dedup, DedupFn, Eviction};
 /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
 /// let users: Dedup<u64, String, std::io::Error> = Dedup::builder()
 ///     .name("users")
-///     .ttl(Duration::from_secs(60))
+///     .ttl(Duration::from_mins(1))
 ///     .max_size(10_000)
 ///     .timeout(Duration::from_secs(2))
 ///     .build()?;
@@ -113,7 +113,7 @@ impl<K, V, E> Builder<K, V, E> {
     /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
     /// # async fn main() -> anyhow::Result<()> {
     /// let rate = Dedup::builder()
-    ///     .ttl(Duration::from_secs(60))
+    ///     .ttl(Duration::from_mins(1))
     ///     .refresh_after(Duration::from_secs(10))
     ///     .wrap(|_currency: String| async { anyhow::Ok(1.25) })?;
     /// rate.dedup().insert("EUR".into(), 1.0);

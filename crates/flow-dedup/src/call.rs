@@ -99,10 +99,10 @@ where
         cx: &mut Context<'_>,
     ) -> Poll<Result<V, Error<E>>> {
         let caller = self.as_mut().project().caller;
-        if !matches!(caller.role, Role::Leading) {
-            if let Some(outcome) = ready!(caller.poll_wait(is_new, cx)) {
-                return Poll::Ready(outcome);
-            }
+        if !matches!(caller.role, Role::Leading)
+            && let Some(outcome) = ready!(caller.poll_wait(is_new, cx))
+        {
+            return Poll::Ready(outcome);
         }
         catch(|| self.as_mut().poll_lead(cx)).unwrap_or_else(|panic| {
             let mut this = self.project();

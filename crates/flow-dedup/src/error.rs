@@ -10,7 +10,7 @@ use std::time::Duration;
 /// # smol::block_on(async {
 /// let users: Dedup<u64, String, &str> = Dedup::builder().build()?;
 /// let error = users.call(&7, || async { Err("no such user") }).await.unwrap_err();
-/// assert!(matches!(error, Error::Failed(_)));
+/// std::assert_matches!(error, Error::Failed(_));
 /// assert_eq!(error.inner(), Some(&"no such user"));
 /// # anyhow::Ok(()) }).unwrap();
 /// ```

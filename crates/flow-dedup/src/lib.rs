@@ -14,7 +14,7 @@
 //!
 //! #[tokio::main]
 //! async fn main() -> anyhow::Result<()> {
-//!     let names = Dedup::builder().ttl(Duration::from_secs(60)).build()?;
+//!     let names = Dedup::builder().ttl(Duration::from_mins(1)).build()?;
 //!     assert_eq!(names.call(&7, || fetch_name(7)).await?, "user 7");
 //!
 //!     // After a write to the source:

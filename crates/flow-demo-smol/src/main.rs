@@ -41,7 +41,7 @@ async fn run(Options { server }: Options) -> Result<()> {
         .retry(Retry::exponential(3, Duration::from_millis(50)).max_delay(Duration::from_secs(30)))
         .build()?;
     // The pool is inside the load, so callers who share a fetch take no slot of their own.
-    let items = Dedup::builder().ttl(Duration::from_secs(60)).wrap_with(
+    let items = Dedup::builder().ttl(Duration::from_mins(1)).wrap_with(
         pool,
         move |pool, item: u32| async move {
             let path = format!("/items/{item}");

@@ -74,7 +74,7 @@ impl<F, Fut, T, E> Call<F, Fut, T, E> {
     /// let read = pool
     ///     .call(|| async { Err::<(), _>(Error::from(ErrorKind::NotFound)) })
     ///     .retry_if(|error| error.kind() != ErrorKind::NotFound);
-    /// assert!(matches!(read.await, Err(flow_pool::Error::Failed { attempts: 1, .. })));
+    /// std::assert_matches!(read.await, Err(flow_pool::Error::Failed { attempts: 1, .. }));
     /// # anyhow::Ok(()) }).unwrap();
     /// ```
     pub fn retry_if<R, V>(self, judge: R) -> Call<F, Fut, T, E, R>

@@ -9,7 +9,7 @@ use std::time::Duration;
 /// # smol::block_on(async {
 /// let pool = Pool::builder().build()?;
 /// let parsed = pool.map(["1", "two"], |text| async move { text.parse::<u8>() }).await;
-/// assert!(matches!(parsed, Err(Error::Failed { index: 1, attempts: 1, .. })));
+/// std::assert_matches!(parsed, Err(Error::Failed { index: 1, attempts: 1, .. }));
 /// # anyhow::Ok(()) }).unwrap();
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use crate::queue_executor::QueueExecutor;
 use crate::{Env, WakeProbe};
 
 /// A test that is still waiting after this much virtual time hangs.
-const PATIENCE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+const PATIENCE: Duration = Duration::from_hours(30 * 24);
 
 /// A single-threaded runtime whose clock jumps to the next timer whenever every task waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -58,7 +58,7 @@ fn counting<T: Send + Sync + 'static, N: Item>(
     let builder = match extra {
         Extra::None | Extra::SlowSink => builder,
         Extra::TimeoutAndHooks => builder
-            .timeout(Duration::from_secs(60))
+            .timeout(Duration::from_mins(1))
             .on_flush(|items, ()| _ = black_box(items))
             .on_dead_letter(|_, error| panic!("{error}")),
         Extra::SplitIf => builder.split_if(|_| true),

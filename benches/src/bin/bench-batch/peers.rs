@@ -155,7 +155,7 @@ pub async fn emit_batcher(cx: Cx, shape: Shape) -> Sample {
         }
     };
     let drain = async |sender: Sender| {
-        assert!(emit_batcher::tokio::flush(&sender, Duration::from_secs(60)).await);
+        assert!(emit_batcher::tokio::flush(&sender, Duration::from_mins(1)).await);
         hang_up(sender, consumer).await;
     };
     tally.time(&cx, shape, Sender::new(sender), produce, drain).await

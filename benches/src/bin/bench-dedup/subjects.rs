@@ -1,6 +1,5 @@
 //! Flow and its peers behind one face. All that take a hasher use foldhash.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use foldhash::fast::RandomState;
 use crate::data::Datum;
 
 /// Outlasts every row.
-pub const LONG: Duration = Duration::from_secs(600);
+pub const LONG: Duration = Duration::from_mins(10);
 
 /// The options that every cache has.
 #[derive(Clone, Copy)]
@@ -20,8 +19,8 @@ pub struct Shape {
     pub ttl: Option<Duration>,
 }
 
-pub trait Load<V>: Future<Output = Result<V, Infallible>> + Send {}
-impl<V, F: Future<Output = Result<V, Infallible>> + Send> Load<V> for F {}
+pub trait Load<V>: Future<Output = Result<V, !>> + Send {}
+impl<V, F: Future<Output = Result<V, !>> + Send> Load<V> for F {}
 
 pub trait Reply<V, E>: Future<Output = Result<V, E>> + Send {}
 impl<V, E, F: Future<Output = Result<V, E>> + Send> Reply<V, E> for F {}
@@ -44,10 +43,10 @@ pub trait Subject<K, V>: Clone + Send + Sync + 'static {
     }
 }
 
-pub type Flow<K = u64, V = u64> = Dedup<K, V, Infallible>;
-pub type Wrapped = DedupFn<u64, u64, u64, Infallible>;
+pub type Flow<K = u64, V = u64> = Dedup<K, V, !>;
+pub type Wrapped = DedupFn<u64, u64, u64, !>;
 
-pub fn builder<K, V>(rt: &Rt, shape: Shape) -> Builder<K, V, Infallible> {
+pub fn builder<K, V>(rt: &Rt, shape: Shape) -> Builder<K, V, !> {
     let builder = Dedup::builder().max_size(shape.capacity).ttl(shape.ttl.unwrap_or(Duration::MAX));
     rt.configure(builder, |builder, smol| builder.runtime(smol))
 }
@@ -77,12 +76,12 @@ pub fn refreshing(rt: &Rt, shape: Shape, after: Duration) -> Wrapped {
     builder(rt, shape).refresh_after(after).wrap(echo).unwrap()
 }
 
-async fn echo(key: u64) -> Result<u64, Infallible> {
+async fn echo(key: u64) -> Result<u64, !> {
     Ok(key)
 }
 
 impl<K: Datum, V: Datum> Subject<K, V> for Flow<K, V> {
-    type Error = Error<Infallible>;
+    type Error = Error<!>;
 
     fn call(&self, key: &K, load: impl Load<V>) -> impl Reply<V, Self::Error> {
         Dedup::call(self, key, || load)
@@ -90,7 +89,7 @@ impl<K: Datum, V: Datum> Subject<K, V> for Flow<K, V> {
 }
 
 impl Subject<u64, u64> for Wrapped {
-    type Error = Error<Infallible>;
+    type Error = Error<!>;
 
     fn call(&self, key: &u64, _: impl Load<u64>) -> impl Reply<u64, Self::Error> {
         DedupFn::call(self, *key)
@@ -113,7 +112,7 @@ pub fn moka<K: Datum, V: Datum>(_: &Rt, shape: Shape) -> Moka<K, V> {
 }
 
 impl<K: Datum, V: Datum> Subject<K, V> for Moka<K, V> {
-    type Error = Arc<Infallible>;
+    type Error = Arc<!>;
 
     fn call(&self, key: &K, load: impl Load<V>) -> impl Reply<V, Self::Error> {
         self.try_get_with_by_ref(key, load)
@@ -133,14 +132,14 @@ pub fn quick<K: Datum, V: Datum>(_: &Rt, shape: Shape) -> Quick<K, V> {
 }
 
 impl<K: Datum, V: Datum> Subject<K, V> for Quick<K, V> {
-    type Error = Infallible;
+    type Error = !;
 
     fn call(&self, key: &K, load: impl Load<V>) -> impl Reply<V, Self::Error> {
         self.get_or_insert_async(key, load)
     }
 }
 
-pub type CachedGroup = rs_singleflight::CachedGroup<u64, u64, Infallible>;
+pub type CachedGroup = rs_singleflight::CachedGroup<u64, u64, !>;
 
 /// It has no size bound, and takes no hasher.
 pub fn cached_group(_: &Rt, shape: Shape) -> CachedGroup {
@@ -148,14 +147,14 @@ pub fn cached_group(_: &Rt, shape: Shape) -> CachedGroup {
 }
 
 impl Subject<u64, u64> for CachedGroup {
-    type Error = Infallible;
+    type Error = !;
 
     fn call(&self, key: &u64, load: impl Load<u64>) -> impl Reply<u64, Self::Error> {
         self.get(*key, || load)
     }
 }
 
-pub type Group = rs_singleflight::Group<u64, u64, Infallible>;
+pub type Group = rs_singleflight::Group<u64, u64, !>;
 
 pub fn group(_: &Rt, shape: Shape) -> Group {
     assert_eq!(shape.capacity, 0, "a group keeps nothing");
@@ -163,7 +162,7 @@ pub fn group(_: &Rt, shape: Shape) -> Group {
 }
 
 impl Subject<u64, u64> for Group {
-    type Error = Infallible;
+    type Error = !;
 
     fn call(&self, key: &u64, load: impl Load<u64>) -> impl Reply<u64, Self::Error> {
         self.do_call(*key, || load)
@@ -175,7 +174,7 @@ impl Subject<u64, u64> for Group {
 pub struct ByHand<C>(pub C);
 
 impl Subject<u64, u64> for ByHand<Flow> {
-    type Error = Infallible;
+    type Error = !;
 
     async fn call(&self, key: &u64, load: impl Load<u64>) -> Result<u64, Self::Error> {
         let Some(value) = self.0.get(key) else {
@@ -188,7 +187,7 @@ impl Subject<u64, u64> for ByHand<Flow> {
 }
 
 impl Subject<u64, u64> for ByHand<Quick> {
-    type Error = Infallible;
+    type Error = !;
 
     async fn call(&self, key: &u64, load: impl Load<u64>) -> Result<u64, Self::Error> {
         let Some(value) = self.0.get(key) else {
@@ -208,7 +207,7 @@ pub enum Reload {
 }
 
 impl Subject<u64, u64> for Reload {
-    type Error = Error<Infallible>;
+    type Error = Error<!>;
 
     async fn call(&self, key: &u64, load: impl Load<u64>) -> Result<u64, Self::Error> {
         match self {

@@ -16,11 +16,11 @@ use flow_pool::{Pool, Retry};
 use futures_lite::future::yield_now;
 use futures_lite::{StreamExt, stream};
 
-use crate::{Never, allocation_count};
+use crate::allocation_count;
 
 const SMALL: usize = 1000;
 const LARGE: usize = 10 * SMALL;
-const MINUTE: Duration = Duration::from_secs(60);
+const MINUTE: Duration = Duration::from_mins(1);
 /// Leaves room for a vector that doubles as a run or a batch grows, and for nothing else.
 const NONE: Option<Goal> = Some(Goal::AtMost(0.001));
 
@@ -61,7 +61,7 @@ fn row<S, F>(
 }
 
 fn pool_rows(suite: &mut Suite) {
-    async fn task(number: usize) -> Result<usize, Never> {
+    async fn task(number: usize) -> Result<usize, !> {
         yield_now().await;
         Ok(number)
     }
@@ -89,7 +89,7 @@ fn pool_rows(suite: &mut Suite) {
 }
 
 fn dedup_rows(suite: &mut Suite) {
-    type Cache = Dedup<usize, usize, Never>;
+    type Cache = Dedup<usize, usize, !>;
     let builder =
         |rt: &Rt| rt.configure(Cache::builder(), flow_dedup::Builder::runtime).ttl(MINUTE);
     let call = async |cache: Cache, size| {
@@ -107,24 +107,18 @@ fn dedup_rows(suite: &mut Suite) {
         cache.insert("key".to_owned(), 1);
         cache
     };
-    row(
-        suite,
-        "cache hit, &str key",
-        NONE,
-        by_name,
-        async |cache: Dedup<String, u64, Never>, size| {
-            for _ in 0..size {
-                assert_eq!(cache.call("key", || ready(Ok(0))).await.unwrap(), 1);
-            }
-        },
-    );
+    row(suite, "cache hit, &str key", NONE, by_name, async |cache: Dedup<String, u64, !>, size| {
+        for _ in 0..size {
+            assert_eq!(cache.call("key", || ready(Ok(0))).await.unwrap(), 1);
+        }
+    });
 }
 
 /// Each run is one batch.
 fn batch_rows(suite: &mut Suite) {
-    type Numbers = Batcher<usize, usize, Never>;
+    type Numbers = Batcher<usize, usize, !>;
     let builder = |rt: &Rt| {
-        let builder = Batcher::builder(|batch: Batch<usize>| ready(Ok::<_, Never>(batch.len())));
+        let builder = Batcher::builder(|batch: Batch<usize>| ready(Ok::<_, !>(batch.len())));
         rt.configure(builder, flow_batch::Builder::runtime).max_buffer(2 * LARGE).flush_age(MINUTE)
     };
     let plain = move |rt: &Rt| builder(rt).build().unwrap();

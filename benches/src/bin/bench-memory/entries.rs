@@ -5,16 +5,16 @@ use std::time::Duration;
 use flow_dedup::{Builder, Dedup, Eviction};
 use flow_harness::{Figure, Goal, Suite, TOKIO_1, Unit};
 
-use crate::{Never, live_bytes};
+use crate::live_bytes;
 
-const TTL: Duration = Duration::from_secs(600);
+const TTL: Duration = Duration::from_mins(10);
 const LIMIT: Goal = Goal::AtMost(96.0);
 /// A full cache has had this many times its size put into it, so it has evicted for a while.
 const TURNOVER: u64 = 3;
 /// The default `max_size`.
 const USUAL: u64 = 100_000;
 
-type Options = Builder<u64, u64, Never>;
+type Options = Builder<u64, u64, !>;
 
 pub fn rows(suite: &mut Suite) {
     for (name, size) in [("1,000", 1000), ("100,000", USUAL), ("1,000,000", 1_000_000)] {

@@ -8,10 +8,10 @@ use flow_dedup::Dedup;
 use flow_harness::{Census, Figure, Goal, SMOL_1, Suite, TOKIO_1, Unit};
 use flow_pool::Pool;
 
-use crate::{Never, live_bytes};
+use crate::live_bytes;
 
 const BURST: u64 = 100_000;
-const MINUTE: Duration = Duration::from_secs(60);
+const MINUTE: Duration = Duration::from_mins(1);
 const LIMIT: Goal = Goal::AtMost(16.0 * 1024.0 - 1.0);
 /// Time for background tasks to go to sleep, or to end. It is longer than the default window.
 const SETTLING: Duration = Duration::from_millis(80);
@@ -21,21 +21,20 @@ pub fn rows(suite: &mut Suite) {
         let pool = Pool::builder().runtime(census).limit(1000).timeout(MINUTE).build().unwrap();
         let task = async |number| {
             futures_lite::future::yield_now().await;
-            Ok::<_, Never>(number)
+            Ok::<_, !>(number)
         };
         assert_eq!(pool.map(0..tasks, task).await.unwrap().len() as u64, tasks);
         pool
     });
     row(suite, "empty cache", async |census, entries| {
-        let cache = Dedup::<_, _, Never>::builder().runtime(census).ttl(MINUTE).build().unwrap();
+        let cache = Dedup::<_, _, !>::builder().runtime(census).ttl(MINUTE).build().unwrap();
         (0..entries).for_each(|key| cache.insert(key, key));
         cache.clear_cache();
         cache
     });
     for (name, is_merging) in [("batcher", false), ("merging batcher", true)] {
         row(suite, name, move |census, items| async move {
-            let builder =
-                Batcher::builder(|_: Batch<u64>| ready(Ok::<_, Never>(()))).runtime(census);
+            let builder = Batcher::builder(|_: Batch<u64>| ready(Ok::<_, !>(()))).runtime(census);
             let builder = if is_merging { builder.merge(|&key| key, |_, _| {}) } else { builder };
             let batcher = builder.build().unwrap();
             for item in 0..items {

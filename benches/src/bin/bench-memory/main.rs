@@ -11,9 +11,6 @@ use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 #[global_allocator]
 static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
-/// Nothing here fails.
-type Never = std::convert::Infallible;
-
 fn main() -> anyhow::Result<()> {
     flow_harness::main(&[("memory", |suite| {
         allocations::rows(suite);

@@ -1,6 +1,5 @@
 //! The tasks that both sides run, and the pools and wrappers that they run in.
 
-use std::convert::Infallible;
 use std::hint::black_box;
 use std::time::Duration;
 
@@ -19,7 +18,7 @@ pub trait Work: 'static {
 
     fn item(number: usize) -> Self::Item;
     fn number(item: &Self::Item) -> usize;
-    fn task(item: Self::Item) -> impl Future<Output = Result<Self::Item, Infallible>> + Send;
+    fn task(item: Self::Item) -> impl Future<Output = Result<Self::Item, !>> + Send;
 }
 
 macro_rules! work_on_numbers {
@@ -38,7 +37,7 @@ macro_rules! work_on_numbers {
                 *item
             }
 
-            async fn task(item: usize) -> Result<usize, Infallible> {
+            async fn task(item: usize) -> Result<usize, !> {
                 $($wait.await;)?
                 Ok(black_box(item))
             }
@@ -77,7 +76,7 @@ impl<const N: usize> Work for Bytes<N> {
         usize::from_ne_bytes(*item.first_chunk().unwrap())
     }
 
-    async fn task(item: [u8; N]) -> Result<[u8; N], Infallible> {
+    async fn task(item: [u8; N]) -> Result<[u8; N], !> {
         future::yield_now().await;
         Ok(black_box(item))
     }

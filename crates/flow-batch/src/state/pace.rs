@@ -30,7 +30,8 @@ impl Pace {
     /// producer is noticed within twice the time, at a cost that vanishes for a fast one.
     #[inline]
     pub(crate) fn is_checkpoint(nth: u64) -> bool {
-        nth % FIRST_CHECK == 0 && (nth.is_power_of_two() || nth % ITEMS_A_TURN == 0)
+        nth.is_multiple_of(FIRST_CHECK)
+            && (nth.is_power_of_two() || nth.is_multiple_of(ITEMS_A_TURN))
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! Signals, and runtimes that stop.
 
+use std::assert_matches;
 use std::cell::OnceCell;
 use std::sync::Arc;
 use std::time::Instant;
@@ -101,7 +102,7 @@ on_every_runtime! {
         let batcher = Rig::new(&env).builder().runtime(Deaf(env.runtime())).build().unwrap();
         for signals in [&BOTH[..], &[]] {
             let answer = batcher.close_on_signals(signals.iter().copied(), NEVER).await;
-            assert!(matches!(answer, Err(ShutdownError::Listen(_))));
+            assert_matches!(answer, Err(ShutdownError::Listen(_)));
         }
         assert_eq!(batcher.add(1).await, Ok(0));
     }

@@ -351,7 +351,7 @@ fn sinks_hooks_wakers_and_drops_may_call_the_batcher() {
             }
             done.send(())
         });
-        assert_eq!(outcome.recv_timeout(Duration::from_secs(60)), Ok(()), "{site:?}");
+        assert_eq!(outcome.recv_timeout(Duration::from_mins(1)), Ok(()), "{site:?}");
     }
 }
 

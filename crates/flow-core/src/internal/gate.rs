@@ -59,7 +59,7 @@ impl Gate {
     pub fn try_acquire_up_to(&self, wanted: u32) -> u32 {
         let free = |state: isize| (state / PERMIT).clamp(0, wanted as isize);
         let take = |state| (state >= PERMIT).then(|| state - free(state) * PERMIT);
-        self.state.fetch_update(Acquire, Relaxed, take).map_or(0, |state| free(state) as u32)
+        self.state.try_update(Acquire, Relaxed, take).map_or(0, |state| free(state) as u32)
     }
 
     /// Takes a permit, or waits for one at `place`, which is `None` before and after the wait.
@@ -110,7 +110,7 @@ impl Gate {
             let returned = permits as isize * PERMIT;
             let concerns_nobody = |state| state >= 0 && state + returned != self.idle | WATCHED;
             let give = |state| concerns_nobody(state).then(|| state + returned);
-            if self.state.fetch_update(Release, Relaxed, give).is_ok() {
+            if self.state.try_update(Release, Relaxed, give).is_ok() {
                 return;
             }
             // One at a time, so that each waker is woken outside the lock with no list to hold it.

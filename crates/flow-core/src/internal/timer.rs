@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crate::{BoxFuture, Runtime};
 
 /// Longer than any process lives, and short enough for every platform's `Instant` and timers.
-const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
+const FOREVER: Duration = Duration::from_hours(30 * 365 * 24);
 
 /// Whether `wait` means never.
 #[inline]

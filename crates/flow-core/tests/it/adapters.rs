@@ -10,7 +10,7 @@ use flow_testkit::{Census, ms};
 use futures_lite::future::{block_on, pending, poll_once};
 use tokio::runtime::{Builder, Handle};
 
-const HOUR: Duration = Duration::from_secs(3600);
+const HOUR: Duration = Duration::from_hours(1);
 
 fn paused() -> tokio::runtime::Runtime {
     Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()

@@ -169,6 +169,7 @@ fn a_ticket_that_changes_its_waker_is_woken_through_the_new_one() {
 #[test]
 fn a_ticket_dropped_during_its_release_frees_its_waker_once() {
     struct Idle;
+    #[expect(clippy::manual_noop_waker, reason = "the test counts its references")]
     impl std::task::Wake for Idle {
         fn wake(self: std::sync::Arc<Self>) {}
     }

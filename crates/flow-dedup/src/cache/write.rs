@@ -110,7 +110,7 @@ impl<K, V, E> Cache<K, V, E> {
             return Some(Room::Replacing(id));
         }
         let one_more = |len| (len < self.capacity).then(|| len + 1);
-        if self.len.fetch_update(Relaxed, Relaxed, one_more).is_ok() {
+        if self.len.try_update(Relaxed, Relaxed, one_more).is_ok() {
             return Some(Room::Spare);
         }
         (shard.read().0.len() > 0).then_some(Room::Evicting)
@@ -154,7 +154,7 @@ impl<K, V, E> Cache<K, V, E> {
         let _evicted;
         let mut shard = self.shards.lock(fullest);
         let one_less = |len| (len == self.capacity).then(|| len - 1);
-        if shard.read().0.len() > 0 && self.len.fetch_update(Relaxed, Relaxed, one_less).is_ok() {
+        if shard.read().0.len() > 0 && self.len.try_update(Relaxed, Relaxed, one_less).is_ok() {
             _evicted = self.evict(&mut shard, newcomer);
         }
     }

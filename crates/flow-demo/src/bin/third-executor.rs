@@ -31,7 +31,7 @@ fn main() -> Result<()> {
 }
 
 async fn run(runtime: Futures) -> Result<()> {
-    let minute = Duration::from_secs(60);
+    let minute = Duration::from_mins(1);
     let pool = Pool::builder().runtime(runtime.clone()).limit(100).timeout(minute).build()?;
     let square =
         Dedup::builder().runtime(runtime.clone()).ttl(minute).wrap(|n: u64| async move {

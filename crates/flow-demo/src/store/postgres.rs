@@ -1,11 +1,11 @@
 //! PostgreSQL, through a pool that replaces the connections that a restart has closed.
 
+use std::mem::DropGuard;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use async_compat::CompatExt;
 use deadpool_postgres::{Client, Manager, Pool, PoolError, Runtime};
-use scopeguard::ScopeGuard;
 use tokio_postgres::types::{FromSqlOwned, ToSql};
 use tokio_postgres::{Config, NoTls, Row};
 
@@ -128,9 +128,9 @@ impl Postgres {
         // If the caller gives up, the connection is closed. Back in the pool, it would make its
         // next user wait for the abandoned query.
         let client = client.context("cannot connect to PostgreSQL")?;
-        let client = scopeguard::guard(client, |abandoned| drop(Client::take(abandoned)));
+        let client = DropGuard::new(client, |abandoned| drop(Client::take(abandoned)));
         let result = job(&client).await;
-        drop(ScopeGuard::into_inner(client));
+        drop(DropGuard::dismiss(client));
         Ok(result?)
     }
 

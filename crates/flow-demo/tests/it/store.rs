@@ -16,7 +16,7 @@ async fn a_repeated_batch_is_written_once(store: Store) {
     }
     store.add_count(3, 100).await.unwrap();
     assert_eq!(store.counts().await.unwrap(), [(3, 102), (7, 10)]);
-    assert_eq!(store.forget_batches(Duration::from_secs(3600)).await.unwrap(), 0);
+    assert_eq!(store.forget_batches(Duration::from_hours(1)).await.unwrap(), 0);
     assert_eq!(store.forget_batches(Duration::ZERO).await.unwrap(), 2);
 
     let events = ["b", "a", ""].map(|name| Event { user_id: 1, name: name.into() });

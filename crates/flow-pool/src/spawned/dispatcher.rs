@@ -137,7 +137,7 @@ where
     fn hire(&mut self, task: F) -> Result<(), Error<E>> {
         let host = self.claim.pool.host.as_ref().ok_or(Error::NoRuntime)?;
         let number = self.desks.len();
-        if number > 0 && number % PAGE_SLOTS == 0 {
+        if number > 0 && number.is_multiple_of(PAGE_SLOTS) {
             self.wakes.add_page();
         }
         let caller = self.wakes.waker(number).lend(Waker::clone);

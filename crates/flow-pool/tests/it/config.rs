@@ -1,3 +1,4 @@
+use std::assert_matches;
 use std::time::Duration;
 
 use flow_pool::{Error, Pool, Retry};
@@ -21,7 +22,7 @@ on_every_runtime! {
 
 through! { Entry::ALL;
     async fn extreme_options_work(env, entry) {
-        let years = Duration::from_secs(29 * 365 * 24 * 60 * 60);
+        let years = Duration::from_hours(29 * 365 * 24);
         for timeout in [years, Duration::MAX] {
             let retry = Retry::exponential(u32::MAX, Duration::MAX).max_delay(Duration::MAX);
             let pool = builder(&env).limit(usize::MAX).timeout(timeout).retry(retry).build();
@@ -44,7 +45,7 @@ fn a_pool_in_a_static_follows_its_callers_from_one_tokio_runtime_to_the_next() {
     for _ in 0..2 {
         flow_testkit::Flavor::Tokio.run(|env| async move {
             let hung = Entry::Spawned.start(&POOL, &Tasks::new(&env, |_, _| HANGS), 1).await;
-            assert!(matches!(hung, Err(Error::TimedOut { .. })));
+            assert_matches!(hung, Err(Error::TimedOut { .. }));
             assert_eq!(now(&env), 60_000);
         });
     }

@@ -1,6 +1,8 @@
 //! Every future, dropped at every await point.
 
-use flow_pool::{CancelToken, Pool, Retry};
+use std::mem::DropGuard;
+
+use flow_pool::{CancelToken, Retry};
 use flow_testkit::{Log, WakeProbe, ms, on_every_runtime};
 use futures_lite::future;
 
@@ -100,15 +102,9 @@ on_every_runtime! {
     }
 
     async fn a_task_is_dropped_before_its_slot_is_free(env) {
-        struct Witness<'a>(&'a Pool, &'a Log<usize>);
-        impl Drop for Witness<'_> {
-            fn drop(&mut self) {
-                self.1.push(self.0.running());
-            }
-        }
         let (pool, seen) = (pool(&env, 1), Log::new());
         let task = || async {
-            let _witness = Witness(&pool, &seen);
+            let _witness = DropGuard::new((), |()| seen.push(pool.running()));
             future::pending::<Result<(), ()>>().await
         };
         future::poll_once(pool.call(task)).await;

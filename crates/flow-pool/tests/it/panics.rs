@@ -1,3 +1,4 @@
+use std::assert_matches;
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
 
@@ -150,7 +151,7 @@ on_every_runtime! {
                 if n == 2 { Err(()) } else { Ok(Bomb) }
             }
         };
-        assert!(matches!(pool.map(0..5, task).await, Err(Error::Failed { index: 2, .. })));
+        assert_matches!(pool.map(0..5, task).await, Err(Error::Failed { index: 2, .. }));
 
         let mut results = pool.stream(stream::iter([0; 3]), task);
         assert!(future::poll_once(results.next()).await.is_none());

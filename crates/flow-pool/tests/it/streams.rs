@@ -1,3 +1,5 @@
+use std::assert_matches;
+
 use flow_pool::{CancelToken, Error, Retry};
 use flow_testkit::{ms, on_every_runtime};
 use futures_lite::{StreamExt, future, stream};
@@ -59,7 +61,7 @@ on_every_runtime! {
         let mut results = pool.stream(stream::iter(0..2), |n| tasks.attempt(n));
         assert_eq!(results.next().await, Some((0, Ok(0))));
         env.sleep(ms(1000)).await;
-        assert!(matches!(results.next().await, Some((1, Err(Error::TimedOut { .. })))));
+        assert_matches!(results.next().await, Some((1, Err(Error::TimedOut { .. }))));
         assert_eq!(now(&env), 1100);
     }
 

@@ -1,3 +1,5 @@
+use std::assert_matches;
+
 use flow_pool::{Error, Retry};
 use flow_testkit::{ms, on_every_runtime};
 use futures_lite::future;
@@ -31,7 +33,7 @@ through! { Entry::ALL;
             env.burn(ms(1));
             future::yield_now().await;
         }
-        assert!(matches!(run.await, Err(Error::TimedOut { .. })));
+        assert_matches!(run.await, Err(Error::TimedOut { .. }));
     }
 
     async fn attempts_that_are_ready_when_a_stalled_thread_resumes_do_not_time_out(env, entry) {

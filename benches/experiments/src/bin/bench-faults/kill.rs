@@ -1,7 +1,6 @@
 //! SIGKILL under load, and what the process had promised before it.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
 
@@ -89,10 +88,7 @@ pub async fn victim(lab: Lab) -> Result<()> {
     try_zip(callers, enqueue_counts(&lab)).await.map(drop)
 }
 
-async fn insert_events(
-    events: Batcher<Event, i64, anyhow::Error>,
-    first: i64,
-) -> Result<Infallible> {
+async fn insert_events(events: Batcher<Event, i64, anyhow::Error>, first: i64) -> Result<!> {
     let mut user_id = first;
     loop {
         let id = events.add(Event { user_id, name: "visit".into() }).await?;
@@ -101,7 +97,7 @@ async fn insert_events(
     }
 }
 
-async fn enqueue_counts(lab: &Lab) -> Result<Infallible> {
+async fn enqueue_counts(lab: &Lab) -> Result<!> {
     let builder = Batcher::builder_with(lab.clone(), async |lab, batch: Batch<Count>| {
         lab.rt.sleep(SINK_DELAY).await;
         lab.store.add_counts(batch.id().as_u128(), &batch).await

@@ -12,7 +12,7 @@ use flow_core::{Smol, Tokio};
 use smol::channel;
 
 /// Only a hang takes this long, even under valgrind.
-const PATIENCE: Duration = Duration::from_secs(300);
+const PATIENCE: Duration = Duration::from_mins(5);
 
 type Host = Arc<dyn Runtime>;
 

@@ -178,7 +178,7 @@ fn race(start: fn() -> (Host, Guard), mode: Mode, how: Overflow, ending: Ending,
     let deadline = if ending == Ending::Deadline { Duration::ZERO } else { Duration::MAX };
     let rival = batcher.clone();
     let rival = std::thread::spawn(move || smol::block_on(rival.close()));
-    let _running = Some(running).filter(|_| ending != Ending::RuntimeStops);
+    let _running = (ending != Ending::RuntimeStops).then_some(running);
     let answer = smol::block_on(batcher.close_timeout(deadline));
     assert_eq!(batcher.metrics().pending, 0);
     assert_eq!(answer, rival.join().unwrap());

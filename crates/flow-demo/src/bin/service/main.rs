@@ -26,7 +26,7 @@ use crate::app::App;
 
 /// How long requests get to finish after a signal, and then how long the drain gets.
 const GRACE: Duration = Duration::from_secs(10);
-const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+const DAY: Duration = Duration::from_hours(24);
 
 /// Serves events, view counters and presence. SIGTERM or Ctrl-C finishes the requests, then drains.
 #[derive(Parser)]
