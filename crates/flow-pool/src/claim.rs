@@ -10,8 +10,9 @@ use crate::shared::Shared;
 pub(crate) struct Claim {
     pub pool: Arc<Shared>,
     used: usize,
-    /// Slots whose tasks have ended, kept for the next tasks to save a trip to the gate.
-    spare: usize,
+    /// The used slots, and the spares: those whose tasks have ended, kept for the next tasks to
+    /// save a trip to the gate.
+    held: usize,
     place: Option<Place>,
     is_open_run: bool,
 }
@@ -19,7 +20,7 @@ pub(crate) struct Claim {
 impl Claim {
     #[inline]
     pub fn new(pool: Arc<Shared>) -> Self {
-        Self { pool, used: 0, spare: 0, place: None, is_open_run: false }
+        Self { pool, used: 0, held: 0, place: None, is_open_run: false }
     }
 
     /// Keeps the pool from counting as idle until the run is closed.
@@ -47,11 +48,10 @@ impl Claim {
     /// Puts one more slot to use, after all who were waiting for one already.
     #[inline]
     pub fn poll_slot(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.spare > 0 && self.place.is_none() && !self.pool.slots.has_waiters() {
-            self.spare -= 1;
-        } else {
+        if self.held == self.used || self.place.is_some() || self.pool.slots.has_waiters() {
             self.release_spare();
             std::task::ready!(self.pool.slots.poll_acquire(&mut self.place, cx));
+            self.held += 1;
         }
         self.used += 1;
         Poll::Ready(())
@@ -59,25 +59,25 @@ impl Claim {
 
     /// Takes up to `slots` free ones at a stroke, as spares.
     pub fn stock_up(&mut self, slots: u32) {
-        self.spare += self.pool.slots.try_acquire_up_to(slots) as usize;
+        self.held += self.pool.slots.try_acquire_up_to(slots) as usize;
     }
 
     /// Makes a slot spare. [`release_spare`](Self::release_spare) must follow in the same poll.
     #[inline]
     pub fn end_use(&mut self) {
         self.used -= 1;
-        self.spare += 1;
     }
 
     /// Forgets a slot that someone else will release.
     #[inline]
     pub fn hand_over(&mut self) {
+        self.held -= 1;
         self.used -= 1;
     }
 
     #[inline]
     pub fn release_spare(&mut self) {
-        self.pool.slots.release(std::mem::take(&mut self.spare));
+        self.pool.slots.release(std::mem::replace(&mut self.held, self.used) - self.used);
     }
 
     #[inline]
@@ -92,7 +92,7 @@ impl Drop for Claim {
     #[inline]
     fn drop(&mut self) {
         self.leave_queue();
-        self.pool.slots.release(self.used + self.spare);
+        self.pool.slots.release(self.held);
         self.close_run();
     }
 }

@@ -211,7 +211,9 @@ where
                 Err(task.as_mut().time_out(pool, M::CAN_REPEAT))
             }
             Poll::Pending => {
-                let timeout = timeout.or_else(|| pool.timeout.map(|_| schedule.add_timeout(*slot)));
+                let is_first_wait = pool.timeout.is_some() && timeout.is_none();
+                let timeout =
+                    if is_first_wait { Some(schedule.add_timeout(*slot)) } else { timeout };
                 **phase = Phase::Running { timeout };
                 *spent += if waker.has_woken_itself() { 0 } else { COST_OF_WAITING };
                 return Ok(false);
