@@ -11,7 +11,8 @@ pub(crate) struct Claim {
     pub pool: Arc<Shared>,
     used: usize,
     /// The used slots, and the spares: those whose tasks have ended, kept for the next tasks to
-    /// save a trip to the gate.
+    /// save a trip to the gate. A count of spares alone would change with `used` for every task,
+    /// and the compiler fuses the two updates into a load that stalls.
     held: usize,
     place: Option<Place>,
     is_open_run: bool,

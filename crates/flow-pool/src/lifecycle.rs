@@ -10,7 +10,7 @@ use flow_core::internal::{catch, contain};
 use crate::Error;
 
 /// How many polls are made in a row before the executor gets a turn. On several threads a turn
-/// costs a system call, which this many polls make negligible.
+/// costs a system call, which shows only if tasks do next to nothing.
 pub(crate) const BUDGET: usize = 1024;
 
 #[cfg(not(loom))]

@@ -211,6 +211,7 @@ where
                 Err(task.as_mut().time_out(pool, M::CAN_REPEAT))
             }
             Poll::Pending => {
+                // Not `or_else`, which the compiler leaves as a call on every wait.
                 let is_first_wait = pool.timeout.is_some() && timeout.is_none();
                 let timeout =
                     if is_first_wait { Some(schedule.add_timeout(*slot)) } else { timeout };
